@@ -26,5 +26,6 @@ from .simulation import simulate as simulate
 from .teaching import teach as teach
 from .training import train as train
 from .training import train_and_validate as train_and_validate
+from .versioning import models as models
 
 __version__: str

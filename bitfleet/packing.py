@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Unpack, get_args
 
 from bitfleet._edge import blob
+from bitfleet._edge.blob import versions
 from bitfleet._edge.blob.nodes import tree_bytes
 from bitfleet._edge.choices import Solver
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.evaluation.metrics import Scores
-from bitfleet._edge.files import write_atomically
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.inference.tree import Tree
 from bitfleet._edge.learn.options import size_in_bytes
@@ -83,7 +83,7 @@ def pack(
         blob.save(shrunk, output)
         return packed
     if output_format == "image":
-        write_atomically(output, image)
+        versions.replace(output, image)
         return packed
     exported = export(
         shrunk,

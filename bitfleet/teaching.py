@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Unpack
 
@@ -10,9 +11,10 @@ from numpy.typing import ArrayLike
 
 from bitfleet._edge import blob
 from bitfleet._edge.arrays import Array, Codes
-from bitfleet._edge.errors import BitfleetError
+from bitfleet._edge.errors import BitfleetError, BlobError
 from bitfleet._edge.inference.model import Classes, Model
 from bitfleet._edge.learn.incremental.teach import Taught, teach_codes
+from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet.arguments import Note, Paths, check_output_files, column, model_from, paths_from, quiet
 from bitfleet.data import DataOptions, files, read_for
 from bitfleet.data.names import unify_names
@@ -22,6 +24,8 @@ from bitfleet.options.keywords import takes_options
 from bitfleet.recording.file import SUFFIX, Recording, read_recording
 from bitfleet.recording.spans import read_spans
 from bitfleet.recording.windows import device_windows, unlabelled_note
+from bitfleet.text.phrases import counted, listed
+from bitfleet.versioning import versions_of
 
 
 class _Examples(NamedTuple):
@@ -57,7 +61,7 @@ def teach(
     old_model, log = model_from(model), ReadLog()
     if labels is None or isinstance(labels, str | os.PathLike):
         paths = files.find(paths_from(data), log)
-        check_output_files({"model": output}, [model, *paths, labels])
+        check_output_files({"model": output}, [*paths, labels])
         try:
             examples = _from_files(old_model, paths, labels, DataOptions.of(options), log.notes)
             codes, labels, groups = _labelled(examples, () if afresh else old_model.classes, log)
@@ -65,14 +69,28 @@ def teach(
             for line in log.notes:
                 note(line)
     else:
-        check_output_files({"model": output}, [model])
+        check_output_files({"model": output}, [])
         codes = np.asarray(data)
         labels = column("labels", labels, len(old_model.classify(codes)))
         groups = None if groups is None else column("groups", groups, len(codes))
     taught = teach_codes(old_model, codes, labels, groups, afresh=afresh, seed=seed)
     if output is not None:
+        if not options.get("drop_classes"):
+            _check_keeps_classes(taught.model, Path(output))
         blob.save(taught.model, output)
     return taught
+
+
+def _check_keeps_classes(taught: Model, output: Path) -> None:
+    """Refuse to take classes away from the devices that a gateway serves from `output`."""
+    encoder_id, kept = PayloadCodec(taught).encoder_id, set(map(str, taught.classes))
+    with suppress(BlobError):  # there is no model to replace
+        served = next((each for each in versions_of(output) if each.encoder_id == encoder_id), None)
+        if served and (dropped := [str(label) for label in served.classes if str(label) not in kept]):
+            raise BitfleetError(
+                f"{output} would lose {counted(len(dropped), 'class')}: {listed(dropped)}. Nothing was written. "
+                f"To keep every class, teach {served.path} itself, without --afresh; or give --drop-classes"
+            )
 
 
 def _from_files(

@@ -79,4 +79,5 @@ class RecordKeywords(BrokerKeywords, total=False):
 class TeachKeywords(DataKeywords, total=False):
     labels: Annotated["str | Path | ArrayLike | None", _LABELS_HELP]
     afresh: Annotated[bool | None, Help(None, None, "Discard the model's classes, and learn only the recordings'.")]
+    drop_classes: Annotated[bool | None, Help(None, None, "Replace the output even if it has classes that are lost.")]
     seed: Annotated[int | None, Help(None, "N", "The same seed gives the same bytes. Default: 0.")]

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from bitfleet._edge.blob import versions
 from bitfleet._edge.blob.container import Section, check_start, join, split
 from bitfleet._edge.blob.sections import device_sections, gateway_sections, read_model
 from bitfleet._edge.errors import BlobError
-from bitfleet._edge.files import write_atomically
 from bitfleet._edge.inference.model import Model
 
 MAX_BYTES = 1 << 30
@@ -41,13 +41,19 @@ def unpack(data: bytes) -> Model:
 
 def load(path: str | Path) -> Model:
     """Read a `.bfm` file, or a bare device image."""
+    return read(path)[0]
+
+
+def read(path: str | Path) -> tuple[Model, bytes]:
+    """Like `load`, but also return the file's bytes."""
     try:
         with Path(path).open("rb") as file:
             start = file.read(4)
             check_start(start)
             if Path(path).stat().st_size > MAX_BYTES:
                 raise BlobError(f"a model takes at most {MAX_BYTES} bytes")
-            return unpack(start + file.read())
+            data = start + file.read()
+        return unpack(data), data
     except OSError as error:
         raise BlobError(f"{path}: {error.strerror}") from None
     except BlobError as error:
@@ -55,7 +61,7 @@ def load(path: str | Path) -> Model:
 
 
 def save(model: Model, path: str | Path) -> None:
-    """Write a `.bfm` file atomically, after checking that its bytes can be read back."""
+    """Write a `.bfm` file atomically, after checking that it can be read back. A model that it replaces is kept."""
     data = pack(model)
     unpack(data)
-    write_atomically(path, data)
+    versions.replace(path, data)

@@ -152,3 +152,20 @@ def test_a_wrong_model_or_output_is_refused(model, one_class_model, shaken, tmp_
     ]:
         with pytest.raises(bitfleet.BitfleetError, match=message):
             bitfleet.teach(*arguments)
+
+
+def test_a_model_is_taught_in_place_and_a_teaching_that_would_drop_a_served_class_stops(cli, demo_blob, shaken):
+    served = shaken.with_name("served.bfm")
+    assert cli("teach", demo_blob, shaken, "-o", served).exit_code == 0
+    first, stirred = served.read_bytes(), shaken.with_name("stirred.bfr")
+    bitfleet.record(stirred, source=shaken, label="stirring")
+    refusal = cli("teach", demo_blob, stirred, "-o", served)
+    assert (refusal.exit_code, served.read_bytes()) == (2, first)
+    assert "would lose 1 class: shaking" in refusal.stderr
+    assert cli("teach", served, stirred, "-o", served).exit_code == 0
+    assert cli("teach", demo_blob, stirred, "-o", served, "--drop-classes").exit_code == 0
+    assert [version.classes[7:] for version in bitfleet.models(served)] == [
+        ("stirring",),
+        ("shaking", "stirring"),
+        ("shaking",),
+    ]

@@ -1,0 +1,73 @@
+"""`bitfleet.models`: the versions of model files, and going back to one."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from bitfleet._edge import blob
+from bitfleet._edge.blob import versions
+from bitfleet._edge.errors import BitfleetError, BlobError
+from bitfleet._edge.inference.model import Classes, Model
+from bitfleet._edge.link.codec import PayloadCodec
+from bitfleet.options.keywords import takes_options
+from bitfleet.text.phrases import listed
+
+
+@dataclass(frozen=True)
+class ModelVersion:
+    """One version of a model. Its fields are the keys of each entry in `bitfleet models --json`."""
+
+    name: str
+    """The name that a gateway publishes it under."""
+    version: str
+    current: bool
+    """Whether it is in the model's own file."""
+    served: bool
+    """Whether a gateway uses it, since it is current or reads frames that no later version reads."""
+    written: float
+    """When its file was written, in Unix seconds."""
+    encoder_id: int
+    classes: Classes
+    path: Path
+
+
+@takes_options
+def models(*paths: str | Path, use: str | None = None) -> list[ModelVersion]:
+    """List the versions of these model files, or of those in these folders, with each model's newest first.
+
+    `use` first makes that version the current one. The version that it replaces is kept, like any other.
+    """
+    files = versions.model_files(map(Path, paths))
+    if not files:
+        raise BitfleetError(f"there is no .bfm file in {listed(list(map(str, paths)))}")
+    if use is not None:
+        _go_back(files, use)
+    return [version for file in files for version in versions_of(file)]
+
+
+def versions_of(file: Path) -> Iterator[ModelVersion]:
+    """The versions of one file, newest first. Those that cannot be read are left out, unless there is no other."""
+    loaded: dict[str, tuple[Path, Model]] = {}
+    for path in file, *versions.kept_in(versions.folders_of(file)):
+        with suppress(BlobError):
+            model, data = blob.read(path)
+            loaded.setdefault(versions.version_of(data), (path, model))
+    if not loaded:
+        blob.load(file)  # raises the error that says why
+    frame_types: set[object] = set()
+    for version, (path, model) in loaded.items():
+        codec, written = PayloadCodec(model), path.stat().st_mtime
+        served = not codec.digests.keys() <= frame_types
+        frame_types.update(codec.digests)
+        yield ModelVersion(file.stem, version, path == file, served, written, codec.encoder_id, model.classes, path)
+
+
+def _go_back(files: list[Path], version: str) -> None:
+    matches = {file: each for file in files for each in versions_of(file) if each.version == version.lower()}
+    if not matches:
+        raise BitfleetError(f"no model has the version {version!r}; `bitfleet models` lists those that there are")
+    if len(matches) > 1:
+        raise BitfleetError(f"{listed(list(map(str, matches)))} all have the version {version}; name one of them")
+    ((file, match),) = matches.items()
+    versions.replace(file, match.path.read_bytes())
