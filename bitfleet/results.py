@@ -8,7 +8,7 @@ from bitfleet._edge.arrays import Array, Flags, Floats, Ints
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.evaluation.dataset import Dataset
 from bitfleet._edge.evaluation.metrics import Scores, indices, score
-from bitfleet._edge.inference.model import UNKNOWN, Model
+from bitfleet._edge.inference.model import Model
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,8 +58,8 @@ def evaluate_dataset(model: Model, dataset: Dataset) -> tuple[Evaluation, Predic
     known = indices(dataset.labels, model.classes)[0] < len(model.classes)
     if len(model.classes) == 1 and novelty is not None:
         # A one-class model detects anomalies: its right answer for every other label is "unknown".
-        truth = np.where(known, str(model.classes[0]), UNKNOWN)
-        scores = score(truth, (novelty > 1).astype(np.int64), (model.classes[0], UNKNOWN))
+        truth = np.where(known, str(model.classes[0]), model.unfamiliar_label)
+        scores = score(truth, (novelty > 1).astype(np.int64), (model.classes[0], model.unfamiliar_label))
     elif known.any():
         scores = score(dataset.labels, predictions.indices, model.classes, predictions.confidences)
     else:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from bitfleet._edge.link.broker import Login
 from bitfleet._gateway.config import Config
-from bitfleet._gateway.model_watcher import load_initial_catalog, unused_settings
+from bitfleet._gateway.model_watcher import load_initial_files, unused_settings
 
 
 class GatewayCheck(NamedTuple):
@@ -15,14 +15,15 @@ class GatewayCheck(NamedTuple):
 def check(config: Config) -> GatewayCheck:
     """Raise BitfleetError for anything that would keep the gateway or one of its models from serving."""
     broker = config.results_broker()
-    catalog = load_initial_catalog(config, strict=True)
+    files = load_initial_files(config, strict=True)
+    catalog = files.catalog
     plan = [f"gateway {config.id!r}: frames and results under {config.prefix}/ on {broker}"]
     plan += [f"serial port {serial.port} at {serial.baud} baud" for serial in config.serial]
     for lorawan in config.lorawan:
         plan.append(f"{lorawan.server} on {lorawan.broker.resolve(Login()) if lorawan.broker else broker}")
-    plan += [f"model {served.summary}" for served in catalog.served.values()]
+    plan += [f"model {catalog.describe(served)}" for served in catalog.served]
     plan.append(f"spool {config.spool_file}")
-    warnings = unused_settings(config, catalog)
+    warnings = files.warnings + unused_settings(config, catalog)
     warnings += [
         f"the serial port {serial.port} does not exist" for serial in config.serial if not serial.port.exists()
     ]

@@ -132,7 +132,7 @@ class SmoothingSettings:
 class OutputSettings:
     format: Literal["json", "msgpack"] = "json"
     events_only: bool = False
-    frames: bool = False
+    frames: bool | None = None
     home_assistant: bool = False
     discovery_prefix: str = DEFAULT_DISCOVERY_PREFIX
 
@@ -140,6 +140,10 @@ class OutputSettings:
         Topics(discovery_prefix=self.discovery_prefix)  # validates the prefix
         if self.home_assistant and self.format != "json":
             raise BitfleetError('Home Assistant reads only JSON; set output.format = "json"')
+
+    @property
+    def forwards_frames(self) -> bool:
+        return not self.events_only if self.frames is None else self.frames
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,7 @@ class Connection:
         self.retry_at = 0.0
         self.opened_at = 0.0
         self._use_mqtt_5 = endpoint.protocol != "3.1.1"
+        self.may_retain = True  # False while the broker is known to refuse retained messages
         self._may_fall_back = endpoint.protocol == "auto"
         self._accepted = False  # the broker has accepted the current connection
         self._connecting = False
@@ -119,7 +120,7 @@ class Connection:
             except (ValueError, LookupError) as error:  # paho raises these if the peer does not speak MQTT
                 self._failure = f"{self.name} sent data that is not MQTT: {error!r}"
             if self._failure or not self.client.socket():
-                self.reconnect_later(self._failure or f"{self.name} closed the connection")
+                self.reconnect_later(self._failure or self._closed_text())
 
     def flush(self) -> None:
         """Write the queued packets, in as few TCP segments as possible."""
@@ -139,8 +140,9 @@ class Connection:
             elif trying_mqtt_5 and now - self.opened_at > _MQTT_5_TIMEOUT_S and not self.has_input():
                 self.reconnect_later(f"{self.name} does not answer MQTT 5; trying 3.1.1")
 
-    def subscribe(self, client: Client, filters: Sequence[str], qos: int) -> None:
-        self._filters = filters
+    def subscribe(self, client: Client, filters: Sequence[str], qos: int, *, required: bool = True) -> None:
+        """Subscribe, and call `on_subscribed` when the broker answers. Refusing a required filter is a failure."""
+        self._filters = filters if required else ()
         client.subscribe([(topic_filter, qos) for topic_filter in filters])
 
     def become_ready(self) -> None:
@@ -153,6 +155,7 @@ class Connection:
         self.abort()
         if self._may_fall_back:  # some brokers reject MQTT 5 by closing the socket, so try each in turn
             self._use_mqtt_5 = self._accepted or not self._use_mqtt_5
+        self.may_retain |= self._accepted  # the broker may come back with other settings
         self._accepted, self._failure = False, None
         self._schedule_retry(cause)
         self.on_close()
@@ -168,6 +171,12 @@ class Connection:
         if connection := self.socket():
             connection.close()
         self.client, self.ready = None, False
+
+    def _closed_text(self) -> str:
+        """MQTT 3.1.1 has no way to say that a will cannot be retained, so such a broker just closes the connection."""
+        may_refuse_retain = self.will and self.endpoint.protocol == "3.1.1" and not self._accepted
+        hint = '; if it does not allow retained messages, allow them or set broker.protocol = "5"'
+        return f"{self.name} closed the connection{hint if may_refuse_retain else ''}"
 
     def _schedule_retry(self, cause: str) -> None:
         now = time.monotonic()
@@ -206,15 +215,18 @@ class Connection:
         client.on_message, client.on_publish = self.on_message, self.on_publish
         client.on_disconnect = self._on_disconnect
         if self.will:
-            client.will_set(*self.will, qos=1, retain=True)
+            client.will_set(*self.will, qos=1, retain=self.may_retain)
         client.connect(broker.host, broker.port, KEEPALIVE_S, **session)
         return client
 
     def _on_connect(self, client: Client, _: object, flags: ConnectFlags, reason: ReasonCode, properties: Any) -> None:
         if reason.is_failure:
             self._failure = f"{self.name} refused the connection: {reason}"
+            if reason == "Retain not supported":
+                self.may_retain = self._may_fall_back = False
         else:
             self._accepted = True
+            self.may_retain = bool(getattr(properties, "RetainAvailable", self.may_retain))
             self._may_fall_back &= not self._use_mqtt_5
             self.on_connect(client, flags.session_present, properties)
 
@@ -228,3 +240,5 @@ class Connection:
     def _on_disconnect(self, _client: Client, _: object, flags: Any, reason: ReasonCode, _properties: Any) -> None:
         if flags.is_disconnect_packet_from_server:
             self._failure = f"{self.name} ended the connection: {reason}"
+            if reason == "Session taken over":
+                self._failure += "; another gateway has this id, or the listener allows one connection for each login"

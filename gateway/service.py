@@ -2,10 +2,10 @@
 
 It keeps three rules:
 
-1. A delivery is confirmed to its source only after the broker has acknowledged all of its messages, or the spool has
-   written it to disk.
+1. A delivery is confirmed to its source only after the broker has acknowledged all of its messages, and the spool has
+   written to disk those of its frames that must wait.
 2. Frames are routed only while the results broker is connected and the spool has no backlog. Otherwise they join the
-   backlog, so each device's frames stay in order.
+   backlog, so each device's frames stay in order. Deferred devices are served in turn while the outbox is nearly empty.
 3. Frames on the results broker are read only while it accepts results and the outbox has room. This backpressure
    leaves them queued in the broker, which saves writes to the SD card.
 """
@@ -26,7 +26,7 @@ from bitfleet._gateway.config import Config
 from bitfleet._gateway.connection import Connection, Endpoint
 from bitfleet._gateway.event_log import EventLog
 from bitfleet._gateway.inputs.device_frames import FrameSubscription
-from bitfleet._gateway.inputs.lorawan import NetworkServer
+from bitfleet._gateway.inputs.lorawan_subscription import LoRaWANSubscription
 from bitfleet._gateway.inputs.serial_port import SerialPort
 from bitfleet._gateway.inputs.subscription import MAX_BATCH, Subscription
 from bitfleet._gateway.model_watcher import ModelWatcher
@@ -35,16 +35,19 @@ from bitfleet._gateway.outputs.messages import MessageCodec
 from bitfleet._gateway.outputs.metrics import Gauges, MetricsServer
 from bitfleet._gateway.outputs.publisher import OFFLINE, ONLINE, Publisher
 from bitfleet._gateway.routing.records import RoutingRecord
-from bitfleet._gateway.routing.router import Router, waiting_key
-from bitfleet._gateway.spool import BACKLOG, Spool
-from bitfleet._gateway.traffic import Delivery, Order
+from bitfleet._gateway.routing.router import Router
+from bitfleet._gateway.spool import Spool
+from bitfleet._gateway.spool_file import BACKLOG
+from bitfleet._gateway.traffic import Delivery, Order, type_text
 
 _TICK_S = 1.0  # the period of the housekeeping
 _STALLED_S = 30  # the health check fails if the loop has not ticked for this long
-_CLOCK_JUMP_S = 30
+_CLOCK_STEP_S = 1.0  # a smaller change is left alone
+_STARTUP_S = 5  # after this long, systemd is told that the gateway has started even if it cannot connect
 _DRAIN_S = 10
 _BACKPRESSURE_BYTES = 4 << 20  # with this much in the outbox, the brokers are no longer read
 _OVERFLOW_BYTES = 16 << 20  # with this much, frames from the serial ports go to the spool
+_TURN_MESSAGES = 100  # a deferred device gets a turn only while the outbox holds fewer
 _REFUSED = "permission"  # the spool's key for frames whose results the broker refused
 
 
@@ -62,35 +65,39 @@ class Gateway:
         # Local subscriptions are on the results broker, and remote ones on a network server's own broker.
         self._local: list[Subscription] = [FrameSubscription(endpoint("-frames"), config, event_log, wake)]
         self._remote: list[Subscription] = []
+        self._lorawan: list[LoRaWANSubscription] = []
         for number, settings in enumerate(config.lorawan, 1):
-            server, source = NetworkServer(settings), endpoint(f"-lorawan{number}")
+            source = endpoint(f"-lorawan{number}")
             if settings.broker:  # another broker must never be sent the login for the results broker
                 source = Endpoint(settings.broker.resolve(Login()), settings.protocol, source.client_id)
-            subscription = Subscription(source, f"LoRaWAN {number}", [server.topic], server.uplink, event_log, wake)
-            (self._remote if settings.broker else self._local).append(subscription)
+            self._lorawan.append(LoRaWANSubscription(source, number, settings, event_log, wake))
+            (self._remote if settings.broker else self._local).append(self._lorawan[-1])
         self._ports = [SerialPort(settings, event_log) for settings in config.serial]
         self._models = ModelWatcher(config, event_log, wake)
         self._router = Router(config, self._models.catalog, event_log)
         self._table = self._router.table
         self._codec = MessageCodec(config, event_log)
+        self._topics = topics
         self._forget_topic, self._birth_topic = topics.gateway_forget(config.id), topics.discovery_birth
+        control_filters = [self._forget_topic, topics.all_gateway_statuses, topics.all_statuses]
         self._publisher = Publisher(
             endpoint(""),
             config,
             event_log,
             wake,
-            control_filters=[self._forget_topic, *([self._birth_topic] if config.output.home_assistant else [])],
-            restore_filters=self._codec.restore_filters,
+            control_filters=[*control_filters, *([self._birth_topic] if config.output.home_assistant else [])],
+            restore_filters=[topics.all_states],
             handle_message=self._handle_message,
         )
         self._outbox = self._publisher.outbox
         self._connections: list[Connection] = [self._publisher, *self._local, *self._remote]
         self._inputs: list[Subscription | SerialPort] = [*self._local, *self._remote, *self._ports]
-        self._spool = Spool(config.spool_file, int(config.limits.spool_mb * 1e6), event_log)
+        self._spool = Spool(config.spool_file, int(config.limits.spool_mb * 1e6), event_log, wake)
         self._wake_reader, self._wake_writer = socket.socketpair()
         self._wake_writer.setblocking(False)
         self._stopping = self._was_ready = self._ever_ready = False
-        self._ticked_at = self._clock_offset = 0.0
+        self._ticked_at = self._started_at = 0.0
+        self._clock_offset = time.time() - time.monotonic()
 
     def stop(self) -> None:
         """Make `run` finish the frames that it has accepted, and return. Any thread may call this."""
@@ -105,7 +112,7 @@ class Gateway:
     def run(self) -> None:
         """Serve until `stop`. On the main thread, SIGTERM and SIGINT stop the gateway, and SIGHUP reloads it."""
         with ExitStack() as stack:
-            resources: list[Any] = [self._wake_reader, self._wake_writer, self._models, self._spool]
+            resources: list[Any] = [self._wake_reader, self._wake_writer, self._models, self._spool.writer]
             for resource in *resources, *self._ports, *self._connections:
                 stack.callback(resource.close)
             stack.callback(self._publisher.abort)  # unless it has closed cleanly, the broker then publishes the will
@@ -113,6 +120,7 @@ class Gateway:
             stack.enter_context(self._signal_handlers())
             stack.enter_context(self._metrics_server())
             self._release_waiting()
+            self._started_at = time.monotonic()
             while not self._stopping:
                 self._run_once()
             self._drain()
@@ -134,7 +142,7 @@ class Gateway:
         if time.monotonic() - self._ticked_at > _STALLED_S:
             problems.append("the event loop has stalled")
         online = [device.online for device in list(self._table.devices.values())]
-        spool, models = self._spool, len(self._models.catalog.served)
+        spool, models = self._spool.writer, len(self._models.catalog.served)
         return Gauges(problems, models, sum(online), online.count(False), spool.frames, spool.bytes, len(self._outbox))
 
     def _run_once(self) -> None:
@@ -144,8 +152,7 @@ class Gateway:
         elif self._models.reload_requested:
             self._models.tick()
         if self._models.finish_loading():
-            self._table.catalog = self._models.catalog
-            self._table.schedule_all()
+            self._table.use_catalog(self._models.catalog)
             self._release_waiting()
         wake_at = self._ticked_at + _TICK_S
         for connection in self._connections:
@@ -153,8 +160,11 @@ class Gateway:
                 wake_at = min(wake_at, connection.poll_connect(now))
         has_room = self._outbox.size < _BACKPRESSURE_BYTES
         subscriptions = self._local + self._remote if has_room or not publisher.ready else []
-        has_work = publisher.ready and has_room and (self._spool.has_backlog or self._table.has_due)
+        has_work = publisher.ready and has_room and (self._table.has_due or self._may_take() or self._may_take_turn())
         readable = self._wait([publisher, *subscriptions], self._ports, 0 if has_work else wake_at - now)
+        self._follow_clock()
+        if self._spool.finish_writing():
+            self._release_waiting()
         if publisher in readable:
             publisher.read()
         self._handle_connection_changes()
@@ -162,11 +172,20 @@ class Gateway:
             if source in readable:
                 self._accept(source.read())
         if publisher.ready and has_room:
-            if self._spool.has_backlog:  # take more than the inputs can add, so that the backlog shrinks
-                self._route(self._spool.take(2 * MAX_BATCH * (1 + len(self._ports))))
+            if self._may_take():  # take more than the inputs can add, so that the backlog shrinks
+                self._route(self._spool.take(2 * MAX_BATCH * (1 + len(self._ports))), self._spool.deferred_devices)
+            elif self._may_take_turn():
+                self._route(self._spool.take_turn(), None)
             if self._table.has_due:
                 self._enqueue(self._table.take_due(MAX_BATCH // 4, time.time()))
         self._send()
+        self._spool.writer.start(now)
+
+    def _may_take(self) -> bool:
+        return self._spool.has_backlog and not self._spool.writer.is_busy
+
+    def _may_take_turn(self) -> bool:
+        return self._spool.has_turns and not self._spool.writer.is_busy and len(self._outbox) < _TURN_MESSAGES
 
     def _wait(self, connections: list[Connection], ports: list[SerialPort], timeout_s: float) -> list[object]:
         """Wait until one of these inputs is readable or any connection is writable. Returns the readable inputs."""
@@ -186,16 +205,15 @@ class Gateway:
 
     def _accept(self, delivery: Delivery) -> None:
         if self._publisher.ready and not self._spool.has_backlog and self._outbox.size < _OVERFLOW_BYTES:
-            self._route(delivery)
+            self._route(delivery, self._spool.deferred_devices)
         else:
             self._spool.put([(uplink, BACKLOG) for uplink in delivery.uplinks])
             if delivery.confirm:
                 self._outbox.add([], Delivery([], delivery.confirm))
 
-    def _route(self, delivery: Delivery) -> None:
-        records, waiting = self._router.route(delivery.uplinks, time.time())
-        if waiting:
-            self._spool.put(waiting)
+    def _route(self, delivery: Delivery, deferred: set[str] | None) -> None:
+        records, waiting = self._router.route(delivery.uplinks, time.time(), deferred)
+        self._spool.put(waiting)
         self._enqueue(records, delivery)
 
     def _enqueue(self, records: list[RoutingRecord], delivery: Delivery | None = None) -> None:
@@ -210,7 +228,8 @@ class Gateway:
                 uplink.order = uplink.order or Order.LATE  # it has been smoothed already, and must not vote again
             self._spool.put([(uplink, _REFUSED) for uplink in publisher.refused])
             publisher.refused.clear()
-        self._outbox.confirm_deliveries()
+        for confirm in self._outbox.completed():
+            self._spool.writer.when_saved(confirm)
         for connection in self._connections:
             connection.flush()
 
@@ -221,9 +240,7 @@ class Gateway:
             self._spool.release([_REFUSED])
             for subscription in self._local:
                 subscription.use_protocol_of(self._publisher)
-            # After a reconnection the broker may have lost its retained messages. On the first connection the table
-            # has just been restored from them, so only discovery and the removal of orphaned states can be missing.
-            if self._ever_ready or self.config.output.home_assistant or self._table.has_orphaned_states:
+            if self._ever_ready:  # the broker may have lost its retained messages
                 self._table.schedule_all()
             self._ever_ready = True
         elif self._was_ready and not ready:
@@ -241,11 +258,7 @@ class Gateway:
             self._notify_systemd()
 
     def _tick(self, now: float) -> None:
-        self._ticked_at, wall_time = now, time.time()
-        # A Raspberry Pi has no real-time clock, so its time jumps when the network sets it.
-        if abs(wall_time - now - self._clock_offset) > _CLOCK_JUMP_S:
-            self._table.start_listening(wall_time)
-        self._clock_offset = wall_time - now
+        self._ticked_at, wall_time = now, self._follow_clock()
         for connection in self._connections:
             connection.tick(now)
         for port in self._ports:
@@ -254,11 +267,23 @@ class Gateway:
         self.event_log.tick(now)
         if self.online.is_set() and not self._spool.has_backlog:
             self._table.sweep(wall_time)
+        for subscription in self._lorawan:
+            subscription.check_delivery(now, self._table.has_online_devices)
         self._notify_systemd()
 
+    def _follow_clock(self) -> float:
+        """The time. A Raspberry Pi has no real-time clock, so its time jumps when the network sets it."""
+        wall_time = time.time()
+        self._clock_offset += (step_s := wall_time - time.monotonic() - self._clock_offset)
+        if abs(step_s) > _CLOCK_STEP_S:
+            self.event_log.incident("clock_step", f"the clock was set by {step_s:+.0f} s")
+            self._table.follow_clock(step_s, wall_time)
+            self._spool.follow_clock(step_s)
+        return wall_time
+
     def _notify_systemd(self) -> None:
-        """Feed the watchdog and report the status. The gateway is ready once any input is being read."""
-        ready = self.online.is_set() or any(source.ready for source in self._inputs if source not in self._local)
+        """Feed the watchdog and report the status. `systemctl start` waits until the gateway is ready."""
+        ready = self.online.is_set() or time.monotonic() - self._started_at > _STARTUP_S
         status = "online" if self.online.is_set() else "offline"
         status = "; ".join([status, *self.event_log.problems.values()]).replace("\n", " ")
         systemd.notify(*(["READY=1"] if ready else []), "WATCHDOG=1", f"STATUS={status[:1000]}")
@@ -269,12 +294,14 @@ class Gateway:
         elif topic == self._birth_topic:
             if payload == ONLINE:
                 self._table.schedule_all()
-        elif retained and not self._ever_ready:
-            self._codec.restore(self._table, topic, payload, time.time())
+        elif (gateway_id := self._topics.parse_gateway_status(topic)) is None:
+            self._codec.receive(self._table, topic, payload, time.time(), retained=retained)
+        elif payload != ONLINE:
+            self._table.forget_other_gateway(gateway_id)
 
     def _release_waiting(self) -> None:
         """Retry the spooled frames that a loaded model reads, and those whose results were refused."""
-        self._spool.release([_REFUSED, *(waiting_key(*route) for route in self._models.catalog.routes)])
+        self._spool.release([_REFUSED, *map(type_text, self._models.catalog.routes)])
 
     def _drain(self) -> None:
         """Shut down: publish what can be published before the deadline, and spool the rest."""
@@ -289,7 +316,7 @@ class Gateway:
                 self._accept(delivery)
             if not any_volatile:
                 break
-        self._table.schedule_changed()
+        self._table.schedule_final()
         if publisher.ready:
             self._enqueue(self._table.take_due(len(self._table.devices), time.time()))
             publisher.announce(OFFLINE)
@@ -299,10 +326,15 @@ class Gateway:
             publisher.receive()
             self._send()
         self._spool.back_up(self._outbox.volatile_uplinks())
+        writer = self._spool.writer
+        lost = writer.flush()
+        self._send()
         if not self._outbox:
             publisher.close()
         self.event_log.summarise()
-        self.event_log.info(f"stopped after {self.event_log.frames} frames; {self._spool.frames} wait in the spool")
+        if lost:
+            raise BitfleetError(f"{lost} frames are lost, since {writer.file.path} could not be written")
+        self.event_log.info(f"stopped after {self.event_log.frames} frames; {writer.file.frames} wait in the spool")
 
     def _wake(self) -> None:
         """Interrupt the loop's `select`, from any thread or a signal handler."""

@@ -3,9 +3,23 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from bitfleet._edge.errors import FrameError
+from bitfleet._edge.link.frames import FrameKind
+
+FrameType: TypeAlias = tuple[FrameKind, int]  # a frame's kind and id, which together give its body a meaning
+DEFERRED = "turn of "
+
+
+def type_text(frame_type: FrameType) -> str:
+    """A type of frame as text, such as `bits 1a2b`. It is also the spool's key for frames that wait for a model."""
+    return f"{frame_type[0].name.lower()} {frame_type[1]:04x}"
+
+
+def deferred_key(device: str) -> str:
+    """The spool's key for the frames of a device that has exceeded its share of the work."""
+    return DEFERRED + device
 
 
 class SkippedError(FrameError):

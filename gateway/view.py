@@ -21,6 +21,8 @@ class ModelView:
 
     state: "Label | None" = None
     since: float | None = None
+    unfamiliar: bool = False  # the state is no class: the device's windows are unlike them all, or cannot be believed
+    version: str | None = None
     label: "Label | None" = None
     confidence: float | None = None
     novelty: float | None = None
@@ -70,6 +72,11 @@ class FleetView:
         stale = self.gateways.get(device.gateway or "") == "offline"
         return "no gateway" if stale else device.status or "online"
 
+    def needs_attention(self, device: DeviceView) -> bool:
+        """Whether a device is offline, has a problem, or is in a state that its model does not know."""
+        is_unfamiliar = any(model.unfamiliar for model in device.models.values())
+        return bool(device.problem or is_unfamiliar or self.status(device) != "online")
+
     def _update_device(self, topic: DeviceTopic, payload: bytes) -> FleetChange | None:
         name = topic.device
         if not self._matches(name) or (name not in self.devices and len(self.devices) >= _MAX_DEVICES):
@@ -107,10 +114,13 @@ class FleetView:
         if topic.kind == "state":
             change = FleetChange(topic.device, "state", topic.model, label) if label != model.state else None
             model.state, model.since = label, float(fields["since"])
+            model.unfamiliar = bool(fields.get("unfamiliar", label == "unknown"))  # 0.1.0 has only the label
         else:
             scores = fields["confidence"], fields.get("novelty")
             model.confidence, model.novelty = (None if score is None else float(score) for score in scores)
             model.label, device.last_seen = label, time.time()
             self.results += 1
+        if topic.kind == "class" or model.version is None:
+            model.version = fields.get("version") and str(fields["version"])
         device.models[topic.model] = model
         return change

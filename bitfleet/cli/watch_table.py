@@ -12,8 +12,8 @@ _UNITS = (("d", 86400), ("h", 3600), ("min", 60))
 
 
 def watch_table(view: FleetView, now: float, screen_height: int) -> Table:
-    """A table of as many devices as fit on the screen. Those that are offline or have a problem come first."""
-    unhealthy = {name for name, device in view.devices.items() if device.problem or view.status(device) != "online"}
+    """A table of as many devices as fit on the screen. Those that need attention come first."""
+    unhealthy = {name for name, device in view.devices.items() if view.needs_attention(device)}
     gateways = ", ".join(f"{name} {status}" for name, status in sorted(view.gateways.items())) or "none seen"
     columns = (Column(name, no_wrap=True) for name in _HEADER)
     table = Table(
@@ -33,9 +33,8 @@ def watch_table(view: FleetView, now: float, screen_height: int) -> Table:
             ]
             if table.row_count < max_rows:
                 table.add_row(*row, style="red" if name in unhealthy else None)
-    table.caption = (
-        f"{len(names):,} devices, {len(unhealthy):,} offline or with a problem, {view.results:,} results{first_problem}"
-    )
+    trouble = f"{len(unhealthy):,} offline, unfamiliar or with a problem"
+    table.caption = f"{len(names):,} devices, {trouble}, {view.results:,} results{first_problem}"
     return table
 
 

@@ -91,7 +91,7 @@ class Listener:
         except FrameError as error:
             self._event_log.incident("bad_frame", f"from {uplink.device[:MAX_NAME_BYTES]!r}: {error}")
             return None
-        order = self._sequences[uplink.device].observe(frame.boot, frame.seq, frame.body)
+        order = self._sequences[uplink.device].observe(frame.boot, frame.seq, frame.body, uplink.time)
         if order is Order.REPEAT:
             self._event_log.incident("duplicate", f"{uplink.device!r} sent frame {frame.seq} again")
         elif frame.kind is FrameKind.LABEL:

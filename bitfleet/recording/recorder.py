@@ -107,9 +107,12 @@ def _record_from_broker(
     recording = read_recording(empty.path)
     if not recording.received:
         empty.path.unlink()
-        raise BitfleetError(
-            "\n".join([f"no frames came on {Topics(prefix).up(devices)}, so nothing was saved", *notes])
-        )
+        topics = Topics(prefix)
+        lines = [
+            f"no frames came on {topics.up(devices)} or {topics.forwarded_frame(devices)}, so nothing was saved",
+            "Serial and LoRaWAN frames come only through a running gateway that forwards them (`output.frames`)",
+        ]
+        raise BitfleetError("\n".join(lines + notes))
     return recording
 
 

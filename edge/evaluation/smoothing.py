@@ -46,6 +46,7 @@ class Smoother:
 
     state: Label | None = None
     since: float = 0.0
+    unfamiliar_label: str = UNKNOWN
     recent_votes: list[Label | None] = field(default_factory=list)
     candidate: Label | None = None  # a label that has the majority, but whose hold time has not yet passed
     candidate_since: float = 0.0
@@ -63,15 +64,16 @@ class Smoother:
     ) -> bool:
         """Add one window, with its time in seconds, and return whether the state changed.
 
-        `on_change` means that the device sends each new label only once, so that label becomes the state at once.
+        `on_change` means that the device sends each new label only once, so that window sets the state at once. So does
+        the first familiar window after unfamiliar ones, since the next may not come for a whole heartbeat.
         """
         recent_votes = self.recent_votes
-        if on_change and label != self.last_reported:
+        if on_change and (label != self.last_reported or (self.state != label and not unfamiliar)):
             self.last_reported = label
             recent_votes.clear()
-            return self._set_state(label, time)
+            return self._set_state(self.unfamiliar_label if unfamiliar else label, time)
         rule = smoothing.rule(label) if smoothing.labels else smoothing.default
-        vote = UNKNOWN if unfamiliar else label if confidence >= rule.min_confidence else None
+        vote = self.unfamiliar_label if unfamiliar else label if confidence >= rule.min_confidence else None
         recent_votes.append(vote)
         if len(recent_votes) > smoothing.windows:
             del recent_votes[0]

@@ -20,7 +20,7 @@ from bitfleet._edge.link.range_coder import Codebook
 Label: TypeAlias = str | int | float
 Classes: TypeAlias = tuple[Label, ...]
 
-UNKNOWN = "unknown"
+UNKNOWN, UNFAMILIAR = "unknown", "unfamiliar"
 
 _BYTE = np.dtype(np.uint8)
 
@@ -54,6 +54,12 @@ class Model:
     def code_bytes(self) -> int:
         return self.encoder.code_bytes
 
+    @cached_property
+    def unfamiliar_label(self) -> str:
+        """The label for what is unlike every class: "unknown", or "unfamiliar" if a class has that name."""
+        names = (UNKNOWN, *(UNFAMILIAR + "_" * count for count in range(len(self.classes))))
+        return next(name for name in names if name not in self.classes)
+
     def encode(self, windows: ArrayLike) -> Codes:
         """The codes that a device would send, as uint8 shaped (windows, code_bytes).
 
@@ -84,9 +90,9 @@ class Model:
         return None if self.exemplars is None else self.exemplars.novelty(self._checked(codes))
 
     def labels(self, indices: Ints, novelty: Floats | None = None) -> Array:
-        """The classes at these indices. A one-class model gives "unknown" where the novelty is over 1."""
+        """The classes at these indices. A one-class model gives `unfamiliar_label` where the novelty is over 1."""
         if len(self.classes) == 1 and novelty is not None:
-            return np.array([*self.classes, UNKNOWN], object)[(novelty > 1).astype(np.intp)]
+            return np.array([*self.classes, self.unfamiliar_label], object)[(novelty > 1).astype(np.intp)]
         return self._labels[indices]
 
     def predict(self, windows: ArrayLike) -> Array:

@@ -97,6 +97,10 @@ class PayloadCodec:
             return encoder.codes(encoder.features(samples.reshape(count, window, channels)))
         raise FrameError(f"a {frame.kind.name.lower()} frame holds no codes for this model")
 
+    def classes(self, kind: FrameKind, frame_id: int) -> Classes:
+        """The classes that a frame can get. A device that chooses its labels has those that it was flashed with."""
+        return self._classes[frame_id] if kind == FrameKind.LABEL else self.model.classes
+
     def labels(self, frame: Frame) -> list[Label]:
         """The labels in a label frame, oldest first."""
         classes = self._classes[frame.id]

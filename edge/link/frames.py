@@ -81,7 +81,7 @@ def parse_frame(data: bytes) -> Frame:
     if kind >= len(_KINDS):
         raise FrameError(f"the frame is of kind {kind}, which this release does not know")
     if not 0 < len(data) - start <= MAX_BODY_BYTES:
-        raise FrameError(f"a frame's body takes 1 to {MAX_BODY_BYTES} bytes, not {len(data) - start}")
+        raise FrameError(f"a frame's body takes 1 to {MAX_BODY_BYTES} bytes, and this one's is empty or longer")
     age_ms, spacing_ms, heartbeat_s = options
     return Frame(_KINDS[kind], frame_id, seq, data[start:], first & 3, first & 4 > 0, age_ms, spacing_ms, heartbeat_s)
 

@@ -31,9 +31,8 @@ class FrameSubscription(Subscription):
         self._marker_topic, self._probe_topic = topics.gateway_marker(config.id), topics.probe
         self._uses_wildcard = any(letter in "*?[" for pattern in config.devices for letter in pattern)
         filters = [topics.all_uplinks] if self._uses_wildcard else [topics.up(device) for device in config.devices]
-        super().__init__(endpoint, "frames", [*filters, self._marker_topic], self._frame_uplink, event_log, wake)
+        super().__init__(endpoint, "frames", [*filters, self._marker_topic], event_log, wake)
         self._nonce = b""  # identifies this connection's markers
-        self._queued_after = -math.inf  # the next message reached the broker after this moment
         self._received_at = self._ticked_at = -math.inf
         self._probe_sent = self._marker_seen = False
         self._silent_ticks = 0
@@ -41,7 +40,6 @@ class FrameSubscription(Subscription):
     def on_connect(self, client: Client, session_present: bool, properties: Properties) -> None:
         super().on_connect(client, session_present, properties)
         self._nonce, self._probe_sent, self._silent_ticks = secrets.token_hex(4).encode(), False, 0
-        self._queued_after = -math.inf if session_present else self.opened_at
         self._received_at, self._ticked_at = -math.inf, time.monotonic()
         self._send_marker(client)
 
@@ -50,7 +48,7 @@ class FrameSubscription(Subscription):
             self._marker_seen, self._silent_ticks = True, 0
             nonce, _, sent_ns = payload.partition(b" ")
             if nonce == self._nonce and sent_ns.isdigit():
-                self._queued_after = max(self._queued_after, int(sent_ns) / 1e9)
+                self.queued_after = max(self.queued_after, int(sent_ns) / 1e9)
             return True
         self._received_at = time.monotonic()
         return topic == self._probe_topic
@@ -62,7 +60,7 @@ class FrameSubscription(Subscription):
         busy = self._received_at >= self._ticked_at or self.unacknowledged or self.has_input()
         tick_is_late = now - self._ticked_at >= _MAX_CERTAIN_DELAY_S
         if not busy and not tick_is_late:  # the broker's queue has been empty since the last tick
-            self._queued_after = max(self._queued_after, self._ticked_at)
+            self.queued_after = max(self.queued_after, self._ticked_at)
         if busy or tick_is_late or self._silent_ticks == _MAX_SILENT_TICKS // 3:
             self._send_marker(self.client)
         self._ticked_at = now
@@ -87,8 +85,8 @@ class FrameSubscription(Subscription):
     def _send_marker(self, client: Client) -> None:
         client.publish(self._marker_topic, b"%s %d" % (self._nonce, time.monotonic_ns()), qos=1)
 
-    def _frame_uplink(self, topic: str, payload: bytes, now: float) -> Uplink:
+    def to_uplink(self, topic: str, payload: bytes, now: float) -> Uplink:
         if (device := self._topics.parse_sender(topic)) is None:
             raise SkippedError(f"{topic!r} is not a device's topic")
-        time_uncertain = self._received_at - self._queued_after > _MAX_CERTAIN_DELAY_S
+        time_uncertain = self._received_at - self.queued_after > _MAX_CERTAIN_DELAY_S
         return Uplink(device, payload, now, _LINK, time_uncertain)

@@ -1,4 +1,7 @@
-"""Parses the JSON uplinks of The Things Stack v3 and ChirpStack v4. Both omit a field that is zero or empty."""
+"""Parses the JSON uplinks of The Things Stack v3 and ChirpStack v4. Both omit a field that is zero or empty.
+
+An uplink's timestamp comes from another machine's clock, so it is certain only if it agrees with the arrival.
+"""
 
 import base64
 import json
@@ -13,6 +16,9 @@ from bitfleet._edge.errors import FrameError
 from bitfleet._gateway.config import LoRaWANSettings, normalise_eui
 from bitfleet._gateway.traffic import LinkInfo, SkippedError, Uplink
 
+_MAX_LEAD_S, _MAX_LAG_S = 5, 30  # how far a timestamp may be after or before the arrival, and still agree with it
+_MAX_WAIT_S = 30 * 86_400  # an older timestamp comes from a clock that was never set
+
 
 class _UplinkFields(NamedTuple):
     """The fields that both servers' uplinks have."""
@@ -21,7 +27,8 @@ class _UplinkFields(NamedTuple):
     name: str
     f_port: int
     data: str
-    time: str | None
+    server_time: str | None
+    radio_time: str | None  # from the clock of a radio gateway, which is often wrong
     receptions: list[dict[str, Any]]
     spreading_factor: int | None
 
@@ -34,20 +41,23 @@ def _parse_things_stack(message: Any) -> _UplinkFields:
         uplink.get("f_port", 0),
         uplink.get("frm_payload", ""),
         uplink.get("received_at") or message.get("received_at"),
+        None,
         uplink.get("rx_metadata", []),
         uplink.get("settings", {}).get("data_rate", {}).get("lora", {}).get("spreading_factor"),
     )
 
 
 def _parse_chirpstack(message: Any) -> _UplinkFields:
+    receptions = message.get("rxInfo", [])
     # ChirpStack's device names need not be unique, so a device is identified by its DevEUI.
     return _UplinkFields(
         message["deviceInfo"]["devEui"],
         "",
         message.get("fPort", 0),
         message.get("data", ""),
+        next((entry["nsTime"] for entry in receptions if "nsTime" in entry), None),
         message.get("time"),
-        message.get("rxInfo", []),
+        receptions,
         message.get("txInfo", {}).get("modulation", {}).get("lora", {}).get("spreadingFactor"),
     )
 
@@ -66,8 +76,8 @@ class NetworkServer:
         self.topic = settings.topic or topic
         self._names = {normalise_eui(eui): name for eui, name in settings.names.items()}
 
-    def uplink(self, topic: str, payload: bytes, now: float) -> Uplink:
-        """The frame in one message. Its time is the network server's timestamp, if there is one."""
+    def uplink(self, topic: str, payload: bytes, now: float, max_wait_s: float) -> Uplink:
+        """The frame in one message, which may have waited in the broker for up to `max_wait_s`."""
         if not topic_matches_sub(self.topic, topic):  # a persistent session keeps the filters of earlier settings
             raise SkippedError(f"{topic!r} does not match lorawan.topic")
         try:
@@ -76,7 +86,8 @@ class NetworkServer:
             device = self._names.get(eui) or fields.name or eui
             device.encode()  # raises an error for a lone surrogate, which JSON allows
             frame = base64.b64decode(fields.data, validate=True)
-            time = datetime.fromisoformat(fields.time).timestamp() if fields.time else now
+            timestamp = fields.server_time or fields.radio_time
+            lag_s = now - datetime.fromisoformat(timestamp).timestamp() if timestamp else math.inf
             rssi, snr = _strongest_signal(fields.receptions)
             link = LinkInfo(self._settings.server, rssi, snr, _valid_spreading_factor(fields.spreading_factor))
         except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
@@ -85,7 +96,12 @@ class NetworkServer:
             raise SkippedError(f"{device!r} sent no payload")
         if self._settings.f_port and fields.f_port not in self._settings.f_port:
             raise SkippedError(f"{device!r} used fPort {fields.f_port}")
-        return Uplink(device, frame, time, link, time_uncertain=not fields.time)
+        # A lag that the broker's queue cannot explain is either a delay before the broker, or a wrong clock.
+        is_explained = lag_s <= max_wait_s + _MAX_LAG_S
+        if not -_MAX_LEAD_S <= lag_s <= _MAX_WAIT_S or not (fields.server_time or is_explained):
+            return Uplink(device, frame, now, link, time_uncertain=True)
+        is_certain = is_explained if fields.server_time else lag_s <= _MAX_LAG_S
+        return Uplink(device, frame, now - max(lag_s, 0), link, time_uncertain=not is_certain)
 
 
 def _strongest_signal(receptions: list[dict[str, Any]]) -> tuple[float | None, float | None]:

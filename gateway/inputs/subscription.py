@@ -1,5 +1,6 @@
 """Reads uplinks from a broker in a persistent session. A message is acknowledged only when the gateway confirms it."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -30,7 +31,7 @@ class _ReceivedMessage(NamedTuple):
 
 
 class Subscription(Connection):
-    """Subscribes to `filters`, and turns each message into an uplink with `to_uplink(topic, payload, now)`."""
+    """Subscribes to `filters`. A subclass turns each message into an uplink."""
 
     persistent = True
 
@@ -39,17 +40,17 @@ class Subscription(Connection):
         endpoint: Endpoint,
         purpose: str,
         filters: Sequence[str],
-        to_uplink: Callable[[str, bytes, float], Uplink],
         event_log: EventLog,
         wake: Callable[[], None],
     ) -> None:
         super().__init__(endpoint, purpose, event_log, wake)
-        self.filters, self._to_uplink = filters, to_uplink
+        self.filters = filters
         self.unacknowledged = 0
+        self.queued_after = -math.inf  # the next message reached the broker after this moment
         self._received: list[_ReceivedMessage] = []
 
     def on_connect(self, client: Client, session_present: bool, properties: Properties) -> None:
-        self.unacknowledged = 0
+        self.unacknowledged, self.queued_after = 0, -math.inf if session_present else self.opened_at
         self.subscribe(client, self.filters, qos=1)
 
     def on_subscribed(self) -> None:
@@ -60,6 +61,9 @@ class Subscription(Connection):
         self._received.append(
             _ReceivedMessage(message.topic, payload, message.mid, message.qos, message.retain, message.dup)
         )
+
+    def to_uplink(self, topic: str, payload: bytes, now: float) -> Uplink:
+        raise NotImplementedError
 
     def intercept(self, topic: str, payload: bytes) -> bool:
         """Called for every message. Returns True for one that the gateway sent to itself, which is not a frame."""
@@ -81,9 +85,8 @@ class Subscription(Connection):
                     continue
                 if retain:  # it is delivered again at each subscription, and would keep a dead sensor online
                     raise SkippedError(f"the message on {topic!r} is retained")
-                if len(payload) > MAX_ENVELOPE_BYTES:
-                    raise FrameError(f"{len(payload)} bytes on {topic!r} are over the limit of {MAX_ENVELOPE_BYTES}")
-                uplink = self._to_uplink(topic, payload, now)
+                # What is left of a longer payload is still too long for a frame, and is held against its sender.
+                uplink = self.to_uplink(topic, payload[:MAX_ENVELOPE_BYTES], now)
             except FrameError as error:
                 self.event_log.frames += 1
                 self.event_log.incident("skipped" if isinstance(error, SkippedError) else "bad_frame", str(error))

@@ -4,12 +4,18 @@ import hashlib
 import json
 import re
 
-from bitfleet._edge.inference.model import UNKNOWN
+from bitfleet._edge.inference.model import UNFAMILIAR
 from bitfleet._edge.link.topics import Topics
 from bitfleet._gateway.routing.records import StateDeclared
 
-# Home Assistant reads the text None as "no state", so a class of that name is shown in brackets.
-_LABEL_TEMPLATE = "{{ '(None)' if value_json.label == 'None' else value_json.label }}"
+# Home Assistant takes the first three words for "no value", so a class with one of these names is shown in brackets.
+_RESERVED = ["None", "unknown", "unavailable", UNFAMILIAR]
+_LABEL_TEMPLATE = (
+    f"{{{{ 'None' if value_json is not defined else {UNFAMILIAR!r} if value_json.unfamiliar "
+    f"else '(' ~ value_json.label ~ ')' if value_json.label in {_RESERVED} else value_json.label }}}}"
+)
+# A device whose frames no model reads keeps a state that can no longer change.
+_AVAILABILITY_TEMPLATE = "{{ value_json.status if value_json is defined and value_json.models else 'offline' }}"
 
 
 def config_topic(topics: Topics, device: str, model: str) -> str:
@@ -17,7 +23,7 @@ def config_topic(topics: Topics, device: str, model: str) -> str:
 
 
 def config_payload(topics: Topics, gateway_id: str, declared: StateDeclared) -> bytes:
-    """The sensor's configuration. It is available while both the device and the gateway are online."""
+    """The sensor's configuration. It is available while the gateway is online, and can read the device."""
     device, model, classes = declared
     node_id = _identifier(topics, device)
     sensor = {
@@ -26,11 +32,14 @@ def config_payload(topics: Topics, gateway_id: str, declared: StateDeclared) -> 
         "state_topic": topics.state(device, model),
         "value_template": _LABEL_TEMPLATE,
         "device_class": "enum",
-        "options": list(dict.fromkeys("(None)" if label == "None" else str(label) for label in (*classes, UNKNOWN))),
+        "options": [
+            *dict.fromkeys(f"({label})" if label in _RESERVED else str(label) for label in classes),
+            UNFAMILIAR,
+        ],
         "availability_mode": "all",
         "availability": [
             {"topic": topics.gateway_status(gateway_id)},
-            {"topic": topics.status(device), "value_template": "{{ value_json.status }}"},
+            {"topic": topics.status(device), "value_template": _AVAILABILITY_TEMPLATE},
         ],
         "device": {"identifiers": [f"bitfleet_{node_id}"], "name": device},
         "origin": {"name": "bitfleet"},

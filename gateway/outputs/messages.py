@@ -1,4 +1,4 @@
-"""Serialises the router's records as MQTT messages, and reads retained messages back after a restart."""
+"""Serialises the router's records as MQTT messages, and reads statuses and states back."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -18,6 +18,7 @@ from bitfleet._gateway.routing.records import (
     ForwardedFrame,
     FrameResult,
     RoutingRecord,
+    StateCleared,
     StateDeclared,
     StateEvent,
     StateRemoved,
@@ -41,7 +42,6 @@ class MessageCodec:
         self._topics, self._gateway_id, self._event_log = config.topics, config.id, event_log
         self._home_assistant = config.output.home_assistant
         self._pack = serialisation.packer(config.output.format)
-        self.restore_filters = [self._topics.all_statuses, self._topics.all_states]
 
     def serialise(self, records: Iterable[RoutingRecord]) -> list[Message]:
         """The messages for these records, in the same order."""
@@ -52,7 +52,7 @@ class MessageCodec:
                 topic = topics.result(record.device, record.model)
                 add(Message(topic, pack(payloads.result_fields(record)), False, record.uplink))
             elif isinstance(record, StateEvent):
-                topic = topics.event(record.device, record.model, record.label)
+                topic = topics.event(record.state.device, record.state.model, record.state.label)
                 add(Message(topic, pack(payloads.event_fields(record)), False, record.uplink))
             elif isinstance(record, DeviceState):
                 topic = topics.state(record.device, record.model)
@@ -65,9 +65,9 @@ class MessageCodec:
                 if self._home_assistant:
                     topic = home_assistant.config_topic(topics, record.device, record.model)
                     add(Message(topic, home_assistant.config_payload(topics, self._gateway_id, record), True))
-            elif isinstance(record, StateRemoved):
+            elif isinstance(record, StateCleared | StateRemoved):
                 add(Message(topics.state(record.device, record.model), _CLEAR, True))
-                if self._home_assistant:
+                if self._home_assistant and isinstance(record, StateRemoved):
                     add(Message(home_assistant.config_topic(topics, record.device, record.model), _CLEAR, True))
             elif isinstance(record, DeviceRemoved):
                 add(Message(topics.status(record.device), _CLEAR, True))
@@ -75,14 +75,14 @@ class MessageCodec:
                 assert_never(record)
         return messages
 
-    def restore(self, table: DeviceTable, topic: str, payload: bytes, now: float) -> None:
-        """Restore a retained status or state into the table, if this gateway published it."""
+    def receive(self, table: DeviceTable, topic: str, payload: bytes, now: float, *, retained: bool) -> None:
+        """Pass a status or state to the table, if this gateway left it retained or another has just published it."""
         parsed = self._topics.parse_device(topic)
-        if parsed is None or not table.may_restore(parsed.device):
+        if not (payload and parsed and table.may_restore(parsed.device)):
             return
         try:
             fields = serialisation.unpack(payload)
-            if fields["gateway"] != self._gateway_id:
+            if (fields["gateway"] == self._gateway_id) != retained:
                 return
             self._pack(fields)  # raises an error for a value that could not be published again
             record = (
@@ -91,9 +91,12 @@ class MessageCodec:
                 else payloads.read_state(parsed.device, parsed.model, fields)
             )
         except (ValueError, TypeError, LookupError, OverflowError) as error:
-            self._event_log.incident("bad_retained", f"ignored the retained message on {topic!r}: {error!r}")
-        else:
+            self._event_log.incident("bad_retained", f"ignored the message on {topic!r}: {error!r}")
+            return
+        if retained:
             table.restore(record, now)
+        elif isinstance(record, DeviceStatus):
+            table.notice_other_gateway(str(fields["gateway"]), record, now)
 
 
 def _aged_frame(forwarded: ForwardedFrame) -> bytes:

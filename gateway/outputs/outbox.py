@@ -4,7 +4,7 @@ A delivery is confirmed once the broker has acknowledged all of its messages, an
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from bitfleet._gateway.outputs.messages import Message
@@ -55,13 +55,13 @@ class Outbox:
         pending.unacknowledged -= 1
         return message
 
-    def confirm_deliveries(self) -> None:
-        """Confirm deliveries in order, up to the first that still has an unacknowledged message."""
+    def completed(self) -> Iterator[Callable[[], None]]:
+        """Remove deliveries up to the first that has an unacknowledged message, and yield their `confirm`."""
         while self._pending and not self._pending[0].unacknowledged:
             pending = self._pending.popleft()
             self.size -= pending.size
             if pending.delivery.confirm:
-                pending.delivery.confirm()
+                yield pending.delivery.confirm
 
     def requeue_in_flight(self) -> None:
         """After a lost connection, put the unacknowledged messages back at the front of the queue."""

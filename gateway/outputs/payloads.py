@@ -1,18 +1,22 @@
 """The fields of the published payloads, as docs/topics.md specifies them.
 
-A new process restores its devices from the retained statuses and states, so those two can also be read back.
+A new process restores its devices from the retained statuses and states, so those two can also be read back. The
+fields that release 0.1.0 did not publish may be absent.
 """
 
 from typing import Any, TypeAlias
 
+from bitfleet._edge.inference.model import UNKNOWN
+from bitfleet._edge.link.frames import FrameKind
 from bitfleet._gateway.routing.records import DeviceState, DeviceStatus, FrameResult, StateEvent
-from bitfleet._gateway.traffic import LinkInfo
+from bitfleet._gateway.routing.sequence import Checkpoint
+from bitfleet._gateway.traffic import LinkInfo, type_text
 
 Fields: TypeAlias = dict[str, Any]
 
 
 def result_fields(result: FrameResult) -> Fields:
-    device, model, seq, boot, times, labels, confidences, novelties, saturated, duplicate, late, uncertain, _ = result
+    device, model, version, seq, boot, times, labels, confidences, novelties, saturated, duplicate, late, _, _ = result
     fields: Fields = {
         "device": device,
         "model": model,
@@ -30,35 +34,31 @@ def result_fields(result: FrameResult) -> Fields:
         fields["confidences"] = confidences or [None] * len(labels)
         if novelties:
             fields["novelties"] = novelties
-    fields["duplicate"], fields["late"], fields["time_uncertain"] = duplicate, late, uncertain
+    fields["duplicate"], fields["late"], fields["time_uncertain"] = duplicate, late, result.time_uncertain
+    fields["version"] = version
     return fields
 
 
 def event_fields(event: StateEvent) -> Fields:
-    return {
-        "device": event.device,
-        "model": event.model,
-        "seq": event.seq,
-        "boot": event.boot,
-        "label": event.label,
-        "previous": event.previous,
-        "time": event.time,
-        "since": event.since,
-        "time_uncertain": event.time_uncertain,
-    }
+    return _label_fields(event.state) | {"previous": event.previous, "time": event.time}
 
 
 def state_fields(state: DeviceState, gateway_id: str) -> Fields:
+    source = {"last_seen": state.last_seen, "encoder": f"{state.encoder_id:04x}", "gateway": gateway_id}
+    return _label_fields(state) | source
+
+
+def _label_fields(state: DeviceState) -> Fields:
     return {
         "device": state.device,
         "model": state.model,
-        "label": state.label,
-        "since": round(state.since, 3),
         "seq": state.seq,
         "boot": state.boot,
-        "last_seen": state.last_seen,
-        "encoder": f"{state.encoder_id:04x}",
-        "gateway": gateway_id,
+        "label": state.label,
+        "unfamiliar": state.unfamiliar,
+        "since": round(state.since, 3),
+        "time_uncertain": state.time_uncertain,
+        "version": state.version,
     }
 
 
@@ -72,10 +72,13 @@ def status_fields(status: DeviceStatus, gateway_id: str) -> Fields:
         "duplicates": status.duplicates,
         "reboots": status.reboots,
         "encoder": None if status.encoder_id is None else f"{status.encoder_id:04x}",
+        "models": status.models,
         "link": status.link and {key: value for key, value in status.link._asdict().items() if value is not None},
         "problem": status.problem,
         "interval_s": status.interval_s and round(status.interval_s, 3),
         "heartbeat_s": status.heartbeat_s,
+        "frame_type": status.frame_type and type_text(status.frame_type),
+        "checkpoint": status.checkpoint and status.checkpoint._asdict(),
         "gateway": gateway_id,
     }
 
@@ -87,8 +90,11 @@ def read_state(device: str, model: str, fields: Fields) -> DeviceState:
     return DeviceState(
         device=device,
         model=model,
+        version=str(fields.get("version", "")),
         label=fields["label"],
+        unfamiliar=bool(fields.get("unfamiliar", fields["label"] == UNKNOWN)),
         since=_number(fields["since"]),
+        time_uncertain=bool(fields.get("time_uncertain")),
         seq=_count(fields["seq"]),
         boot=_count(fields["boot"]),
         last_seen=_number(fields["last_seen"]),
@@ -98,6 +104,10 @@ def read_state(device: str, model: str, fields: Fields) -> DeviceState:
 
 def read_status(device: str, fields: Fields) -> DeviceStatus:
     """The inverse of `status_fields`. Any client may have written the payload, so a bad value raises an error."""
+    encoder_id = None if fields["encoder"] is None else _encoder_id(fields["encoder"])
+    # Every model that has an encoder reads its raw frames, so those stand in for a type that is not stated.
+    kind, _, frame_id = str(fields.get("frame_type") or f"raw {fields['encoder']}").partition(" ")
+    checkpoint, models = fields.get("checkpoint"), dict(fields.get("models", {}))
     return DeviceStatus(
         device=device,
         online=fields["status"] == "online",
@@ -106,7 +116,10 @@ def read_status(device: str, fields: Fields) -> DeviceStatus:
         lost=_count(fields["lost"]),
         duplicates=_count(fields["duplicates"]),
         reboots=_count(fields["reboots"]),
-        encoder_id=None if fields["encoder"] is None else _encoder_id(fields["encoder"]),
+        checkpoint=Checkpoint(*(_count(checkpoint[name]) for name in Checkpoint._fields)) if checkpoint else None,
+        frame_type=None if encoder_id is None else (FrameKind[kind.upper()], _encoder_id(frame_id)),
+        encoder_id=encoder_id,
+        models={str(name): str(version) for name, version in models.items()},
         link=LinkInfo(**fields["link"]) if fields["link"] else None,
         problem=None if fields["problem"] is None else str(fields["problem"]),
         interval_s=None if fields["interval_s"] is None else _number(fields["interval_s"]),

@@ -1,8 +1,9 @@
 """The connection on which results are published.
 
-On connecting, the gateway publishes a retained claim to its id, and is ready once the claim comes back. The broker
-queues the claim behind the retained messages, so its return also shows that they have all been delivered. A newer
-claim from another process shows that two gateways share the id.
+On connecting, the gateway publishes a retained claim to its id. When the claim comes back, it subscribes to it once
+more. The broker sends that retained copy after the retained messages that were asked for earlier, even if it looks
+them up in the background, so its arrival shows that they have all been delivered. A newer claim from another process
+shows that two gateways share the id.
 """
 
 import secrets
@@ -23,9 +24,11 @@ from bitfleet._gateway.traffic import Uplink
 ONLINE, OFFLINE = b"online", b"offline"
 _MAX_IN_FLIGHT = 1000
 _CLAIM_TIMEOUT_S = 5
+_RESTORE_S = 10  # how long after becoming ready the gateway still takes retained states
 _ACK_TIMEOUT_S = 30
 _ID_CONFLICT_BACKOFF_S = 10
 _REFUSAL_PROBLEM_S = 60  # how long a refused message fails the health check
+_DROPPED_TOPIC = "$SYS/broker/publish/messages/dropped"  # mosquitto's count since it started, over all its clients
 
 
 class Publisher(Connection):
@@ -42,7 +45,7 @@ class Publisher(Connection):
     ) -> None:
         """`handle_message(topic, payload, retained)` receives the messages on both lists of filters.
 
-        The subscription to `restore_filters` ends when the publisher first becomes ready.
+        The subscription to `restore_filters` ends soon after the publisher first becomes ready.
         """
         super().__init__(endpoint, "results", event_log, wake)
         self.outbox = Outbox()
@@ -54,6 +57,8 @@ class Publisher(Connection):
         self._process_token = secrets.token_hex(8).encode()
         self._claim, self._claimed_ns = b"", 0
         self._previous_claim_ns: int | None = None
+        self._claim_sent = self._claim_returned = False
+        self._may_ask_for_drops, self._dropped = True, 0
         self._max_in_flight = _MAX_IN_FLIGHT
         self._progress_at = self._refused_at = 0.0
         self._messages_received = self._acks = self._acks_at_last_tick = 0
@@ -63,22 +68,36 @@ class Publisher(Connection):
         self._progress_at = time.monotonic()
         self._previous_claim_ns, self._claimed_ns = self._claimed_ns or None, time.time_ns()
         self._claim = b"%s %d" % (self._process_token, self._claimed_ns)
+        self._claim_sent = self._claim_returned = False
+        if not self.may_retain:
+            text = f"{self.name} does not allow retained messages, so states and statuses are not kept for subscribers"
+            self.event_log.incident("no_retain", f"{text} or across a restart")
         self.subscribe(client, [self._claim_topic, *self._control_filters, *self._restore_filters], qos=0)
 
     def on_subscribed(self) -> None:
         assert self.client
-        self.client.publish(self._claim_topic, self._claim, QOS, retain=True)
+        if self.ready:
+            self._may_ask_for_drops = True
+        elif not self._claim_sent:
+            self._claim_sent = True
+            self.client.publish(self._claim_topic, self._claim, QOS, self.may_retain)
 
     def on_message(self, client: Client, _userdata: object, message: MQTTMessage) -> None:
         payload = bytes(message.payload)
         self._messages_received += 1
         if not self.ready:  # a large fleet's retained messages must not time the handshake out
             self._progress_at = self.opened_at = time.monotonic()
-        if message.topic != self._claim_topic:
-            self._handle_message(message.topic, payload, message.retain)
+        if (topic := message.topic) == _DROPPED_TOPIC:
+            self._count_drops(payload)
+        elif topic != self._claim_topic:
+            self._handle_message(topic, payload, message.retain)
         elif payload == self._claim and not self.ready:
             self.event_log.clear_problem(self._claim_topic)
-            self._finish_restoring(client)
+            if self._claim_returned or not self.may_retain:
+                self._finish_handshake(client)
+            else:
+                self._claim_returned = True
+                self.subscribe(client, [self._claim_topic], qos=0)
         elif self._is_conflicting_claim(payload):
             self.retry_at = time.monotonic() + _ID_CONFLICT_BACKOFF_S
             text = f"another gateway connects to {self.endpoint.broker} as {self._id!r}; give each its own id"
@@ -107,9 +126,10 @@ class Publisher(Connection):
     def send(self) -> None:
         """Publish as much of the outbox as the in-flight window allows."""
         if self.ready and self.client:
-            publish = self.client.publish
+            publish, may_retain = self.client.publish, self.may_retain
             self.outbox.send(
-                lambda message: publish(message.topic, message.payload, QOS, message.retain).mid, self._max_in_flight
+                lambda message: publish(message.topic, message.payload, QOS, message.retain and may_retain).mid,
+                self._max_in_flight,
             )
 
     def announce(self, status: bytes) -> None:
@@ -125,19 +145,31 @@ class Publisher(Connection):
         if self.ready and stalled_s > _ACK_TIMEOUT_S:
             self.reconnect_later(f"{self.name} has acknowledged no result for {_ACK_TIMEOUT_S} s")
         elif self.client and self.client.is_connected() and not self.ready and stalled_s > _CLAIM_TIMEOUT_S:
-            text = f"a test message on {self._claim_topic} did not come back; does the broker's ACL allow it?"
-            self.event_log.problem(self._claim_topic, "subscription_silent", text)
-            self._finish_restoring(self.client)
+            if not self._claim_returned:
+                text = f"a test message on {self._claim_topic} did not come back; does the broker's ACL allow it?"
+                self.event_log.problem(self._claim_topic, "subscription_silent", text)
+            self._finish_handshake(self.client)
+        if self.client and self.ready and self._restore_filters and now - self.opened_at > _RESTORE_S:
+            self.client.unsubscribe(list(self._restore_filters))
+            self._restore_filters = ()
         if now - self._refused_at > _REFUSAL_PROBLEM_S:
             self.event_log.clear_problem("publish")
         if self.ready and now - self.opened_at > 3 * _ID_CONFLICT_BACKOFF_S:
             self.event_log.clear_problem("id")
 
-    def _finish_restoring(self, client: Client) -> None:
-        if self._restore_filters:
-            client.unsubscribe(list(self._restore_filters))
-        self._restore_filters = ()
+    def _finish_handshake(self, client: Client) -> None:
         self.become_ready()
+        if self._may_ask_for_drops:  # some brokers disconnect a client that asks, so ask again only after an answer
+            self._may_ask_for_drops = False
+            self.subscribe(client, [_DROPPED_TOPIC], qos=0, required=False)
+
+    def _count_drops(self, payload: bytes) -> None:
+        """Report what the broker has dropped from full queues. It tells no client whose messages those were."""
+        total = int(payload) if payload.isdigit() and len(payload) < 20 else 0
+        if new := total - self._dropped if total >= self._dropped else total:
+            text = f"{self.endpoint.broker} has dropped {total} messages since it started, perhaps frames among them"
+            self.event_log.incident("broker_dropped", f"{text}; raise its max_queued_messages", new)
+        self._dropped = total
 
     def _is_conflicting_claim(self, claim: bytes) -> bool:
         """Whether another process has claimed the id since this one last did. An older claim is a predecessor's."""

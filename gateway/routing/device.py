@@ -4,36 +4,36 @@ The gateway stores none of this on disk. A new process restores it from the `Dev
 that its predecessor published, so those records must hold everything that has to survive a restart.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from bitfleet._edge.evaluation.smoothing import Smoother
-from bitfleet._edge.link.frames import Frame
 from bitfleet._gateway.config import Limits
-from bitfleet._gateway.routing.records import DeviceState, DeviceStatus
-from bitfleet._gateway.routing.sequence import SequenceTracker, distance
-from bitfleet._gateway.traffic import LinkInfo, Uplink
+from bitfleet._gateway.routing.catalog import NO_MODEL
+from bitfleet._gateway.routing.records import DeviceStatus
+from bitfleet._gateway.routing.sequence import SequenceTracker
+from bitfleet._gateway.routing.state import StateTracker
+from bitfleet._gateway.traffic import FrameType, LinkInfo
 
+STATUS_REFRESH_S = 60  # the longest delay of a status in which only `last_seen` and `frames` have changed
+_MAX_UNREPORTED = 64  # frames between two statuses
 _MISSED_FRAMES = 3  # a device is offline once it has missed this many
 _MIN_INTERVAL_S = 20
 _DEFAULT_INTERVAL_S = 300  # assumed until a device has sent two frames
 _MAX_INTERVAL_GROWTH = 4  # the factor by which one gap can raise the estimated interval
+_FAULTY_FRAMES = 3  # fewer bad or saturated frames than this may be noise on the link, or a knock
+_FLOOD_OVER_S = 10  # a flood has ended once the token bucket holds this many seconds' worth
+
+_SATURATED = "its samples are beyond the model's range; check the sensor, its range and its units"
+_FLOODING = "it sends more than limits.frames_per_s, so some of its frames are dropped"
 
 
-@dataclass(slots=True)
-class StateTracker:
-    """The smoothed state of one device under one model."""
+class OtherGateway(NamedTuple):
+    """Another gateway that receives the same frames."""
 
-    encoder_id: int
-    smoother: Smoother = field(default_factory=Smoother)
-    boot: int = 0  # `boot` and `seq` identify the frame that set the state
-    seq: int = 0
-    restored: bool = False  # the state comes from an earlier process, and no newer frame has been smoothed since
-    last_seen: float = 0.0  # the arrival time of the newest frame that was smoothed
-
-    def was_smoothed_before_restart(self, uplink: Uplink, frame: Frame) -> bool:
-        """Whether the restored state already includes this frame."""
-        may_be_old = uplink.redelivered or (uplink.spooled and uplink.time <= self.last_seen)
-        return self.restored and may_be_old and frame.boot == self.boot and distance(frame.seq, self.seq) <= 0
+    id: str
+    takes_over: frozenset[str]  # the models whose events are left to it
+    heard_at: float
 
 
 @dataclass(slots=True)
@@ -41,20 +41,32 @@ class TrackedDevice:
     name: str
     tokens: float  # the level of the rate limit's token bucket
     tokens_updated_at: float = 0.0
+    busy_until: float = 0.0  # when the work that its frames have caused would be done, at its share of the gateway
     sequence: SequenceTracker = field(default_factory=SequenceTracker)
     trackers: dict[str, StateTracker] = field(default_factory=dict)  # by model
     online: bool = False
+    heard: bool = False  # a frame has reached this process, so the times below are from this process's clock
     frames: int = 0
     last_seen: float = 0.0
     link: LinkInfo | None = None
+    frame_type: FrameType | None = None
     encoder_id: int | None = None
-    problem: str | None = None
     heartbeat_s: float = 0.0
     interval_s: float | None = None  # the longest recent gap between two frames
     interval_updated_at: float = 0.0
+
+    unreadable: str | None = None  # why its frames get no result
+    bad_frames: int = 0  # in a row
+    saturation: int | None = None  # rises with each saturated frame, and falls with each other one
+    saturated: bool = False
+    flooding: bool = False
+    other_gateway: OtherGateway | None = None
+
     reported_at: float = 0.0  # when the status was last reported
     reported_frames: int = 0  # `frames` in that status
     reported_faults: tuple[int, int, int] = (0, 0, 0)  # `sequence.faults` in that status
+    reported_urgent_fields: tuple[object, ...] = ()
+    max_unreported: int = 0  # that status promised another before more frames than this are served
 
     def take_token(self, time: float, limits: Limits) -> bool:
         """Whether a frame is within the rate limit. A token bucket admits a backlog, but not a sustained flood."""
@@ -63,21 +75,52 @@ class TrackedDevice:
             tokens += (time - self.tokens_updated_at) * limits.frames_per_s
         tokens = min(limits.burst, tokens)
         self.tokens, self.tokens_updated_at = tokens - (tokens >= 1), time
+        self.flooding = tokens < (min(limits.burst, _FLOOD_OVER_S * limits.frames_per_s) if self.flooding else 1)
         return tokens >= 1
 
     def record_arrival(self, time: float, link: LinkInfo) -> None:
-        """Count a frame, and update the estimate of the device's reporting interval."""
+        """Note that the device is alive, and update the estimate of its reporting interval."""
         gap_s, interval_s = time - self.last_seen, self.interval_s
         if interval_s is None:
-            self.interval_s, self.interval_updated_at = max(gap_s, 0.0) if self.frames else None, time
+            self.interval_s, self.interval_updated_at = max(gap_s, 0.0) if self.link else None, time
         elif gap_s > interval_s or time - self.interval_updated_at > _MAX_INTERVAL_GROWTH * interval_s:
             # The growth is capped, or one long pause would raise the offline timeout to days.
             max_interval_s = _MAX_INTERVAL_GROWTH * max(interval_s, _MIN_INTERVAL_S)
             self.interval_s, self.interval_updated_at = max(min(gap_s, max_interval_s), interval_s / 2), time
-        self.frames += 1
-        self.link = link
+        self.link, self.heard = link, True
         if gap_s > 0:
             self.last_seen = time
+
+    def record_bad_frame(self, cause: str) -> bool:
+        """Count a frame that cannot be read, and return whether that is now the device's problem."""
+        self.bad_frames += 1
+        has_problem = self.unreadable is not None and not self.lacks_model
+        if not has_problem and (self.bad_frames >= _FAULTY_FRAMES or self.frame_type is None):
+            self.unreadable, has_problem = f"its frames cannot be read: {cause}", True
+        return has_problem
+
+    def record_saturation(self, saturated: bool) -> bool:
+        """Count a frame, and return whether it comes from a sensor that stays beyond its range.
+
+        A hard fall may saturate a frame or two, and those are believed if the sensor has been in range before.
+        """
+        level = _FAULTY_FRAMES * saturated if self.saturation is None else self.saturation
+        self.saturation = level = min(level + 1, _FAULTY_FRAMES) if saturated else max(level - 1, 0)
+        self.saturated = level > 0 if self.saturated else level == _FAULTY_FRAMES
+        return saturated and self.saturated
+
+    def follow_clock(self, step_s: float) -> None:
+        """Move the times with a clock that has been set. One of the two settings was wrong, so states are uncertain."""
+        self.last_seen += step_s
+        self.reported_at += step_s
+        self.interval_updated_at += step_s
+        self.tokens_updated_at += step_s
+        self.busy_until += step_s
+        self.sequence.started_at += step_s
+        for tracker in self.trackers.values():
+            tracker.last_seen += step_s
+            tracker.smoother.candidate_since += step_s
+            tracker.state = tracker.state and tracker.state._replace(time_uncertain=True)
 
     @property
     def timeout_s(self) -> float:
@@ -85,8 +128,27 @@ class TrackedDevice:
         interval_s = _DEFAULT_INTERVAL_S if self.interval_s is None else max(self.interval_s, _MIN_INTERVAL_S)
         return _MISSED_FRAMES * (self.heartbeat_s or interval_s)
 
-    def report_status(self, now: float) -> DeviceStatus:
-        """The current status, which from now on counts as reported."""
+    @property
+    def lacks_model(self) -> bool:
+        return self.unreadable is not None and self.unreadable.startswith(NO_MODEL)
+
+    @property
+    def problem(self) -> str | None:
+        """Why the device gets no results, or why they cannot be believed."""
+        other = self.other_gateway and f"the gateway {self.other_gateway.id!r} serves it too"
+        return self.unreadable or (_SATURATED if self.saturated else _FLOODING if self.flooding else other)
+
+    @property
+    def status_is_urgent(self) -> bool:
+        """Whether the status must be reported at once. Other changes wait for a sweep."""
+        unreported = self.frames - self.reported_frames
+        return unreported > self.max_unreported or self._urgent_fields() != self.reported_urgent_fields
+
+    def report_status(self, models: Mapping[str, str], now: float, *, final: bool) -> DeviceStatus:
+        """The current status, which from now on counts as reported. No frame is served after a `final` one."""
+        frames_per_s = (self.frames - self.reported_frames) / max(now - self.reported_at, 0.001)
+        expected_frames = int(frames_per_s * STATUS_REFRESH_S) if self.reported_at else _MAX_UNREPORTED
+        self.max_unreported = 0 if final or not self.online else min(expected_frames, _MAX_UNREPORTED)
         self._mark_reported(now)
         return DeviceStatus(
             device=self.name,
@@ -96,7 +158,10 @@ class TrackedDevice:
             lost=self.sequence.lost,
             duplicates=self.sequence.duplicates,
             reboots=self.sequence.reboots,
+            checkpoint=self.sequence.checkpoint(self.max_unreported),
+            frame_type=self.frame_type,
             encoder_id=self.encoder_id,
+            models=models,
             link=self.link,
             problem=self.problem,
             interval_s=self.interval_s,
@@ -104,25 +169,17 @@ class TrackedDevice:
         )
 
     def restore_status(self, status: DeviceStatus, now: float) -> None:
-        self.sequence = SequenceTracker(status.lost, status.duplicates, status.reboots)
+        self.sequence = SequenceTracker(status.lost, status.duplicates, status.reboots, status.checkpoint)
         self.online, self.frames, self.last_seen = status.online, status.frames, status.last_seen
-        self.encoder_id, self.link, self.problem = status.encoder_id, status.link, status.problem
+        self.frame_type, self.encoder_id, self.link = status.frame_type, status.encoder_id, status.link
         self.heartbeat_s, self.interval_s, self.interval_updated_at = status.heartbeat_s, status.interval_s, now
+        self.unreadable, self.saturated = None if status.models else status.problem, status.problem == _SATURATED
+        self.saturation = _FAULTY_FRAMES * self.saturated if status.models else None
         self._mark_reported(now)
 
-    def state(self, model: str) -> DeviceState:
-        tracker = self.trackers[model]
-        label, since = tracker.smoother.state, tracker.smoother.since
-        return DeviceState(
-            self.name, model, label, since, tracker.seq, tracker.boot, tracker.last_seen, tracker.encoder_id
-        )
-
-    def restore_state(self, state: DeviceState) -> None:
-        smoother = Smoother(state.label, state.since, last_reported=state.label)
-        self.trackers[state.model] = StateTracker(
-            state.encoder_id, smoother, state.boot, state.seq, restored=True, last_seen=state.last_seen
-        )
-        self.last_seen = self.last_seen or state.last_seen
+    def _urgent_fields(self) -> tuple[object, ...]:
+        return self.online, self.encoder_id, self.heartbeat_s, self.unreadable, self.saturated, self.flooding
 
     def _mark_reported(self, now: float) -> None:
         self.reported_at, self.reported_frames, self.reported_faults = now, self.frames, self.sequence.faults
+        self.reported_urgent_fields = self._urgent_fields()

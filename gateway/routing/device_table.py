@@ -5,20 +5,23 @@ from itertools import islice
 
 from bitfleet._gateway.config import Config, glob_matcher, is_valid_device_name
 from bitfleet._gateway.event_log import EventLog
-from bitfleet._gateway.routing.catalog import Catalog
-from bitfleet._gateway.routing.device import TrackedDevice
+from bitfleet._gateway.routing.catalog import Catalog, Route
+from bitfleet._gateway.routing.device import STATUS_REFRESH_S, OtherGateway, TrackedDevice
 from bitfleet._gateway.routing.records import (
     DeviceRemoved,
     DeviceState,
     DeviceStatus,
     RoutingRecord,
+    StateCleared,
     StateDeclared,
     StateRemoved,
 )
+from bitfleet._gateway.routing.state import StateTracker
 
-_STATUS_REFRESH_S = 60  # the longest delay of a status in which only `last_seen` and `frames` have changed
 _FAULT_REFRESH_S = 2  # the longest delay of a status in which `lost`, `duplicates` or `reboots` has changed
 _SWEEP_DEVICES_PER_S = 3000  # a larger fleet is swept less often, which bounds the CPU use of an idle gateway
+_MAX_UNCERTAIN_S = 3600  # how long times stay uncertain after the clock was set back
+_NO_MODEL, _OVERLAP = "devices without a model", "devices with two gateways"  # components of the health check
 
 
 class DeviceTable:
@@ -26,10 +29,14 @@ class DeviceTable:
         self.catalog = catalog
         self.devices: dict[str, TrackedDevice] = {}
         self.serves = glob_matcher(config.devices)
+        self.uncertain_until = -math.inf  # the clock was set back, and has shown the times up to this one before
         self._config, self._event_log = config, event_log
         self._due: dict[str, bool] = {}  # the devices whose status is due; True if their states are due too
         self._eviction_order: list[str] = []  # offline devices, with the next to be evicted at the end
         self._listening_since = self._swept_at = -math.inf
+        self._stopping = False
+
+    # Which devices the table holds
 
     def new_device(self, name: str) -> TrackedDevice:
         """A device that is not in the table until it is admitted."""
@@ -58,81 +65,169 @@ class DeviceTable:
             return []
         del self.devices[name]
         self._due.pop(name, None)
-        removals = [record for model in list(device.trackers) for record in self.remove_state(device, model)]
-        return [*removals, DeviceRemoved(name)]
+        models = dict.fromkeys([*device.trackers, *self.catalog.routes_for(name, device.frame_type)])
+        return [*(StateRemoved(name, model) for model in models), DeviceRemoved(name)]
 
-    def remove_state(self, device: TrackedDevice, model: str) -> list[RoutingRecord]:
-        """Stop tracking a device under a model. There is nothing to report if it never had a state."""
-        return [] if device.trackers.pop(model).smoother.state is None else [StateRemoved(device.name, model)]
-
-    def report_state(self, device: TrackedDevice, model: str, *, declare: bool) -> list[RoutingRecord]:
-        """A device's state. With `declare`, the classes that it can take come first."""
-        if declare and (served := self.catalog.served.get(model)):
-            return [StateDeclared(device.name, model, served.model.classes), device.state(model)]
-        return [device.state(model)]
-
-    def timeout_s(self, device: TrackedDevice) -> float:
-        return self._config.offline_after_s or device.timeout_s
+    def has_online_devices(self, via: str) -> bool:
+        return any(device.online and device.link and device.link.via == via for device in self.devices.values())
 
     def may_restore(self, name: str) -> bool:
         return is_valid_device_name(name) and bool(self.serves(name))
 
     def restore(self, record: DeviceStatus | DeviceState, now: float) -> None:
-        """Adopt a status or a state that an earlier process reported."""
+        """Adopt a status or a state that an earlier process reported, unless this process knows better already."""
         device = self.devices.get(record.device) or self.new_device(record.device)
-        if isinstance(record, DeviceStatus):
+        if device.name not in self.devices and not self.admit(device, []):
+            return
+        if isinstance(record, DeviceState):
+            if device.trackers.get(record.model, StateTracker()).last_seen:
+                return
+            device.trackers[record.model] = StateTracker.restore(record)
+            device.last_seen = device.last_seen or record.last_seen
+        elif not device.reported_at:
             device.restore_status(record, now)
-        else:
-            device.restore_state(record)
-        if device.name not in self.devices:
-            self.admit(device, [])
+            self.check_models(device)
+            if (self._versions(device), device.problem) != (record.models, record.problem):
+                self._due.setdefault(device.name, False)
+        routes = self.catalog.routes_for(device.name, device.frame_type)
+        if self._config.output.home_assistant or any(
+            model not in self.catalog.versions or (model in routes and not tracker.is_possible_on(routes[model]))
+            for model, tracker in device.trackers.items()
+        ):
+            self._due[device.name] = True
+
+    # Models
+
+    def use_catalog(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        for device in self.devices.values():
+            self.check_models(device)
+        self.schedule_all()
+
+    def check_models(self, device: TrackedDevice) -> None:
+        """Set or clear the problem of a device whose frames no model reads."""
+        if device.frame_type is None or (device.unreadable and not device.lacks_model):
+            return
+        has_model = self.catalog.routes_for(device.name, device.frame_type)
+        device.unreadable = None if has_model else self.catalog.describe_lack(device.frame_type)
+        if not has_model and device.online:
+            self._fail_health(_NO_MODEL, device)
+
+    def follow_route(self, device: TrackedDevice, route: Route) -> list[RoutingRecord]:
+        """Track a device's state under this route's version of a model. A state that it cannot have is cleared."""
+        served = route.served
+        tracker = device.trackers.setdefault(served.name, StateTracker())
+        had_state, had_classes = tracker.state is not None, tracker.route.classes if tracker.route else route.classes
+        tracker.follow(route)
+        records: list[RoutingRecord] = [StateCleared(device.name, served.name)] * (had_state and not tracker.state)
+        if had_state and (records or had_classes != route.classes):
+            records.append(StateDeclared(device.name, served.name, route.classes))
+        return records
+
+    def remove_state(self, device: TrackedDevice, model: str) -> list[RoutingRecord]:
+        """Stop tracking a device under a model."""
+        del device.trackers[model]
+        return [StateRemoved(device.name, model)]
+
+    # Other gateways
+
+    def notice_other_gateway(self, gateway_id: str, status: DeviceStatus, now: float) -> None:
+        """Handle a status that another gateway has just published. It matters if both have served the same frame."""
+        if not ((device := self.devices.get(status.device)) and status.checkpoint):
+            return
+        is_recent = abs(status.last_seen - device.last_seen) < STATUS_REFRESH_S
+        if not (is_recent and device.sequence.has_seen(status.checkpoint)):
+            return
+        if not (other := device.other_gateway):
+            text = f"the gateway {gateway_id!r} also serves {device.name!r}; give each its own `devices` or `prefix`"
+            self._event_log.incident("served_twice", text)
+        if not other or gateway_id <= other.id:  # the gateway whose id sorts first publishes the events
+            takes_over = frozenset(status.models if gateway_id < self._config.id else ())
+            device.other_gateway = OtherGateway(gateway_id, takes_over, now)
+        self._fail_health(_OVERLAP, device)
+        if not other or now - device.reported_at > _FAULT_REFRESH_S:  # so that the other gateway notices too
+            self._due.setdefault(device.name, False)
+
+    def forget_other_gateway(self, gateway_id: str) -> None:
+        """Take back the devices of a gateway that has gone offline."""
+        for device in self.devices.values():
+            if device.other_gateway and device.other_gateway.id == gateway_id:
+                device.other_gateway, self._due[device.name] = None, True
+
+    # Time
+
+    def timeout_s(self, device: TrackedDevice) -> float:
+        return self._config.offline_after_s or device.timeout_s
 
     def start_listening(self, now: float) -> None:
         """Frames could not be received until now, so give each device a grace period before it is marked offline."""
         self._listening_since = now
 
+    def follow_clock(self, step_s: float, now: float) -> None:
+        """The clock has just been set forward or back by this much."""
+        self.start_listening(now)
+        self.uncertain_until = now + min(-step_s, _MAX_UNCERTAIN_S) if step_s < 0 else self.uncertain_until
+        for name, device in self.devices.items():
+            if device.heard:
+                device.follow_clock(step_s)
+                self._due[name] = True
+
     def sweep(self, now: float) -> None:
-        """Mark silent devices offline, and schedule the statuses that are out of date."""
+        """Mark silent devices offline, schedule the statuses that are out of date, and update the health check."""
         if abs(now - self._swept_at) < len(self.devices) / _SWEEP_DEVICES_PER_S:
             return
         self._swept_at = now
         listened_s, due, fixed_timeout_s = now - self._listening_since, self._due, self._config.offline_after_s
+        troubled: dict[str, TrackedDevice] = {}  # an online device that fails each component of the health check
         for name, device in self.devices.items():
             if not device.online:
                 continue
             silent_s, timeout_s = now - device.last_seen, fixed_timeout_s or device.timeout_s
-            if silent_s < 0:  # the clock was set back
+            if silent_s < 0:  # it was restored, and the clock is behind the earlier process's
                 device.last_seen = device.reported_at = now
-            elif silent_s > timeout_s and listened_s > min(timeout_s, _STATUS_REFRESH_S):
-                device.online = False
+            elif silent_s > timeout_s and listened_s > min(timeout_s, STATUS_REFRESH_S):
+                device.online, device.other_gateway = False, None
                 due.setdefault(name, False)
+                continue
             elif device.frames != device.reported_frames:
                 has_new_faults = device.sequence.faults != device.reported_faults
-                if now - device.reported_at >= (_FAULT_REFRESH_S if has_new_faults else _STATUS_REFRESH_S):
+                if now - device.reported_at >= (_FAULT_REFRESH_S if has_new_faults else STATUS_REFRESH_S):
                     due.setdefault(name, False)
+            if device.lacks_model:
+                troubled[_NO_MODEL] = device
+            if device.other_gateway and device.last_seen - device.other_gateway.heard_at > timeout_s + STATUS_REFRESH_S:
+                device.other_gateway, due[name] = None, True
+            elif device.other_gateway:
+                troubled[_OVERLAP] = device
+        for component in _NO_MODEL, _OVERLAP:
+            if component in troubled:
+                self._fail_health(component, troubled[component])
+            else:
+                self._event_log.clear_problem(component)
         if len(self.devices) >= self._config.limits.devices:
             # A name that sent only one frame is probably not a real device, so it is evicted first.
             offline = [device for device in self.devices.values() if not device.online]
             offline.sort(key=lambda device: (device.frames > 1, device.last_seen), reverse=True)
             self._eviction_order = [device.name for device in offline]
 
+    # Reports
+
+    def report_status(self, device: TrackedDevice, now: float) -> DeviceStatus:
+        return device.report_status(self._versions(device), now, final=self._stopping)
+
+    def schedule_if_urgent(self, device: TrackedDevice) -> None:
+        if device.status_is_urgent:
+            self._due.setdefault(device.name, False)
+
     def schedule_all(self) -> None:
         """Schedule every status and state again, for a broker or a Home Assistant that may have lost them."""
         self._due = dict.fromkeys(self.devices, True)
 
-    def schedule_changed(self) -> None:
-        """Schedule every status whose counts have changed, so that the next process restores exact counts."""
-        changed = {
-            name: False
-            for name, device in self.devices.items()
-            if (device.frames, device.sequence.faults) != (device.reported_frames, device.reported_faults)
-        }
-        self._due = changed | self._due
-
-    @property
-    def has_orphaned_states(self) -> bool:
-        """Whether any state belongs to a model that has been removed."""
-        return any(model not in self.catalog.names for device in self.devices.values() for model in device.trackers)
+    def schedule_final(self) -> None:
+        """Schedule every status from which the next process could not restore exact counts."""
+        self._stopping = True
+        inexact = (name for name, device in self.devices.items() if device.heard and device.max_unreported)
+        self._due = dict.fromkeys(inexact, False) | self._due
 
     @property
     def has_due(self) -> bool:
@@ -143,10 +238,22 @@ class DeviceTable:
         records = []
         for name in list(islice(self._due, max_devices)):
             device, states_are_due = self.devices[name], self._due.pop(name)
-            for model in list(device.trackers) if states_are_due else ():
-                if model not in self.catalog.names:
+            routes = self.catalog.routes_for(name, device.frame_type)
+            for model, tracker in list(device.trackers.items()) if states_are_due else ():
+                if model not in self.catalog.versions:
                     records += self.remove_state(device, model)
-                elif device.trackers[model].smoother.state is not None:
-                    records += self.report_state(device, model, declare=True)
-            records.append(device.report_status(now))
+                    continue
+                if route := routes.get(model):
+                    declaration = [StateDeclared(name, model, route.classes)] * (tracker.state is not None)
+                    records += self.follow_route(device, route) or declaration
+                records += [tracker.state] if tracker.state else []
+            records.append(self.report_status(device, now))
         return records
+
+    def _versions(self, device: TrackedDevice) -> dict[str, str]:
+        """The version of each model that gives the device results."""
+        routes = {} if device.unreadable else self.catalog.routes_for(device.name, device.frame_type)
+        return {name: route.served.version for name, route in routes.items()}
+
+    def _fail_health(self, component: str, device: TrackedDevice) -> None:
+        self._event_log.problems[component] = f"there are {component}, such as {device.name!r}: {device.problem}"

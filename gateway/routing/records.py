@@ -4,11 +4,13 @@ Times are in Unix seconds. A record that holds an `uplink` was caused by that fr
 cannot be published.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
 from bitfleet._edge.inference.model import Label
 from bitfleet._edge.link.frames import Frame
-from bitfleet._gateway.traffic import LinkInfo, Uplink
+from bitfleet._gateway.routing.sequence import Checkpoint
+from bitfleet._gateway.traffic import FrameType, LinkInfo, Uplink
 
 
 class FrameResult(NamedTuple):
@@ -16,6 +18,7 @@ class FrameResult(NamedTuple):
 
     device: str
     model: str
+    version: str
     seq: int
     boot: int
     times: list[float]
@@ -29,32 +32,29 @@ class FrameResult(NamedTuple):
     uplink: Uplink
 
 
-class StateEvent(NamedTuple):
-    """A device's smoothed state has changed to `label`."""
-
-    device: str
-    model: str
-    seq: int
-    boot: int
-    label: Label | None
-    previous: Label | None
-    time: float  # when the label became the state
-    since: float  # when it won its majority, which is earlier by the hold time
-    time_uncertain: bool
-    uplink: Uplink
-
-
 class DeviceState(NamedTuple):
-    """A device's smoothed state under one model. `seq` and `boot` identify the frame that set it."""
+    """A device's smoothed state under one model. `version`, `seq` and `boot` are those of the result that set it."""
 
     device: str
     model: str
+    version: str
     label: Label | None
-    since: float
+    unfamiliar: bool  # the label is no class: the device's windows are unlike them all, or cannot be believed
+    since: float  # when the label won its majority
+    time_uncertain: bool
     seq: int
     boot: int
     last_seen: float
     encoder_id: int
+
+
+class StateEvent(NamedTuple):
+    """A device's smoothed state has changed."""
+
+    state: DeviceState
+    previous: Label | None
+    time: float  # when the label became the state, which is later than `state.since` by the hold time
+    uplink: Uplink
 
 
 class DeviceStatus(NamedTuple):
@@ -67,9 +67,12 @@ class DeviceStatus(NamedTuple):
     lost: int
     duplicates: int
     reboots: int
+    checkpoint: Checkpoint | None
+    frame_type: FrameType | None
     encoder_id: int | None
+    models: Mapping[str, str]  # the version of each model that gives it results
     link: LinkInfo | None
-    problem: str | None  # why the device gets no results
+    problem: str | None  # why the device gets no results, or why they cannot be believed
     interval_s: float | None  # the longest recent gap between two frames
     heartbeat_s: float
 
@@ -82,8 +85,15 @@ class StateDeclared(NamedTuple):
     classes: tuple[Label, ...]
 
 
+class StateCleared(NamedTuple):
+    """A new version of the model lacks the state's label, so the device has no state until its windows give one."""
+
+    device: str
+    model: str
+
+
 class StateRemoved(NamedTuple):
-    """A device no longer has a state under this model."""
+    """This model no longer serves the device."""
 
     device: str
     model: str
@@ -109,6 +119,7 @@ RoutingRecord: TypeAlias = (
     | DeviceState
     | DeviceStatus
     | StateDeclared
+    | StateCleared
     | StateRemoved
     | DeviceRemoved
     | ForwardedFrame

@@ -1,4 +1,8 @@
-"""Turns uplinks into records. Every frame is classified, or waits for its model, or is counted as an incident."""
+"""Turns uplinks into records. Every frame is classified, or waits in the spool, or is counted as an incident.
+
+A frame of many windows can cause hundreds of events. So that a burst of those cannot delay the other devices, a device
+that exceeds its share of the work is deferred: its frames wait in the spool, and are served when there is time.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,54 +13,58 @@ from bitfleet._edge.errors import FrameError
 from bitfleet._edge.link.frames import Frame, FrameKind, parse_frame
 from bitfleet._gateway.config import MAX_NAME_BYTES, Config, is_valid_device_name
 from bitfleet._gateway.event_log import EventLog
-from bitfleet._gateway.routing.catalog import Catalog
-from bitfleet._gateway.routing.device import StateTracker, TrackedDevice
+from bitfleet._gateway.routing.catalog import Catalog, Route
+from bitfleet._gateway.routing.device import TrackedDevice
 from bitfleet._gateway.routing.device_table import DeviceTable
-from bitfleet._gateway.routing.records import ForwardedFrame, FrameResult, RoutingRecord, StateEvent
+from bitfleet._gateway.routing.records import ForwardedFrame, FrameResult, RoutingRecord, StateDeclared, StateEvent
 from bitfleet._gateway.routing.served_model import ServedModel, WindowLabels
-from bitfleet._gateway.traffic import Order, Uplink
+from bitfleet._gateway.traffic import Order, Uplink, deferred_key, type_text
+
+# A device's share of the work is 1,000 events or 50,000 windows a second, and it may run a second ahead of that.
+_SHARE_S_PER_EVENT, _SHARE_S_PER_WINDOW, _MAX_AHEAD_S = 1e-3, 2e-5, 1.0
 
 
 class RoutedBatch(NamedTuple):
     records: list[RoutingRecord]  # in the order in which they must be published
-    waiting: list[tuple[Uplink, str]]  # the frames that no model reads, each with its `waiting_key`
+    waiting: list[tuple[Uplink, str]]  # the frames for the spool, each with the key that it waits under
 
 
 class _DecodedFrame(NamedTuple):
-    """A valid frame. For each model that reads it, `readers` has the frame's own labels or its rows in the batch."""
+    """For each model that reads the frame, `readers` has the frame's own labels or its rows in the batch."""
 
     uplink: Uplink
-    frame: Frame
+    frame: Frame | FrameError
     device: TrackedDevice
-    readers: list[tuple[ServedModel, WindowLabels | slice]]
-
-
-def waiting_key(kind: FrameKind, frame_id: int) -> str:
-    """The key under which frames of this kind and id wait in the spool for a model."""
-    return f"{kind.name.lower()} {frame_id:04x}"
+    readers: list[tuple[Route, WindowLabels | slice]]
 
 
 class Router:
     def __init__(self, config: Config, catalog: Catalog, event_log: EventLog) -> None:
         self.table = DeviceTable(config, catalog, event_log)
         self._config, self._event_log = config, event_log
-        self._smoothing = config.smoothing.resolve()
+        self._smoothing, self._forwards_frames = config.smoothing.resolve(), config.output.forwards_frames
 
-    def route(self, uplinks: Sequence[Uplink], now: float) -> RoutedBatch:
-        """Process a batch in order. All of a model's windows are classified in one call."""
+    def route(self, uplinks: Sequence[Uplink], now: float, deferred: set[str] | None = None) -> RoutedBatch:
+        """Process a batch in order. All of a model's windows are classified in one call.
+
+        `deferred` holds the devices whose frames must wait, and more are added to it. With None, no device waits.
+        """
         routed, decoded_frames = RoutedBatch([], []), []
         codes: defaultdict[ServedModel, list[Codes]] = defaultdict(list)
         row_counts: defaultdict[ServedModel, int] = defaultdict(int)
-        self._event_log.frames += len(uplinks)
         for uplink in uplinks:
+            self._event_log.frames += uplink.order is None
             if device := self._accept_sender(uplink):
                 try:
-                    decoded_frames.append(self._decode(uplink, device, codes, row_counts))
+                    frame = parse_frame(uplink.payload)
+                    waits = deferred and device.name in deferred
+                    readers = [] if waits else self._decode(frame, device, codes, row_counts)
+                    decoded_frames.append(_DecodedFrame(uplink, frame, device, readers))
                 except FrameError as error:
-                    self._event_log.incident("bad_frame", f"from {uplink.device!r}: {error}")
+                    decoded_frames.append(_DecodedFrame(uplink, error, device, []))
         classified = {served: served.classify(model_codes) for served, model_codes in codes.items()}
         for decoded in decoded_frames:
-            self._process(decoded, classified, routed, now)
+            self._process(decoded, classified, routed, deferred, now)
         return routed
 
     def _accept_sender(self, uplink: Uplink) -> TrackedDevice | None:
@@ -67,6 +75,7 @@ class Router:
                 return device
             text = f"dropped a frame of {name!r}, which sends more than limits.frames_per_s ({limits.frames_per_s:g})"
             self._event_log.incident("flooding", text)
+            self.table.schedule_if_urgent(device)
         elif not is_valid_device_name(name):
             text = f"a device's name must be 1 to {MAX_NAME_BYTES} bytes long: {name[:40]!r}"
             self._event_log.incident("bad_frame", text)
@@ -78,157 +87,166 @@ class Router:
 
     def _decode(
         self,
-        uplink: Uplink,
+        frame: Frame,
         device: TrackedDevice,
         codes: dict[ServedModel, list[Codes]],
         row_counts: dict[ServedModel, int],
-    ) -> _DecodedFrame:
-        """Parse a frame, and append its codes to the batch of each model that reads it."""
-        frame = parse_frame(uplink.payload)
-        readers: list[tuple[ServedModel, WindowLabels | slice]] = []
-        for served in self.table.catalog.routes.get((frame.kind, frame.id), ()):
+    ) -> list[tuple[Route, WindowLabels | slice]]:
+        """Append a frame's codes to the batch of each model that reads it."""
+        readers: list[tuple[Route, WindowLabels | slice]] = []
+        for route in self.table.catalog.routes.get((frame.kind, frame.id), ()):
+            served = route.served
             if not served.accepts(device.name):
                 continue
             if frame.kind is FrameKind.LABEL:
-                readers.append((served, WindowLabels(list(served.codec.labels(frame)))))
+                readers.append((route, WindowLabels(list(served.codec.labels(frame)))))
             else:
                 frame_codes, start = served.codec.codes(frame), row_counts[served]
                 codes[served].append(frame_codes)
                 row_counts[served] = end = start + len(frame_codes)
-                readers.append((served, slice(start, end)))
-        return _DecodedFrame(uplink, frame, device, readers)
+                readers.append((route, slice(start, end)))
+        return readers
 
     def _process(
-        self, decoded: _DecodedFrame, classified: dict[ServedModel, WindowLabels], routed: RoutedBatch, now: float
+        self,
+        decoded: _DecodedFrame,
+        classified: dict[ServedModel, WindowLabels],
+        routed: RoutedBatch,
+        deferred: set[str] | None,
+        now: float,
     ) -> None:
-        """Update the sender's state with one frame, and append the frame's records."""
+        """Update the sender with one frame, and append the frame's records."""
         uplink, frame, device, readers = decoded
         table, records = self.table, routed.records
         # An earlier frame of this batch may have admitted the device, or evicted it.
         device = table.devices.get(device.name, device)
         in_table = device.name in table.devices or table.admit(device, records)
-        reported_status = device.reported_at > 0 and _urgent_status_fields(device)
-        already_counted = uplink.order is not None  # it has been routed before, and has since waited in the spool
-        if not already_counted:
-            self._count(uplink, frame, device, now)
-            if uplink.link.via != "mqtt" and (self._config.output.frames or not frame.id):
-                records.append(ForwardedFrame(frame, round((now - uplink.time) * 1000), uplink))
-        elif uplink.order is Order.NEXT and any(uplink.time < other.last_seen for other in device.trackers.values()):
-            uplink.order = Order.LATE  # newer frames were served while this one waited for its model
-        if not readers:
-            self._handle_unreadable(uplink, frame, device, routed)
-        elif not already_counted or device.encoder_id in (frame.id, None):
-            device.encoder_id, device.problem = readers[0][0].encoder_id, None
-        # A published state tells the next process that this frame's results and events are out, so states go last.
-        states: list[RoutingRecord] = []
-        for served, windows in readers:
-            tracker = device.trackers.get(served.name)
-            if tracker is None:
-                tracker = device.trackers[served.name] = StateTracker(served.encoder_id)
-            result = _frame_result(uplink, frame, served, tracker, windows, classified)
-            self._event_log.windows[served.name] += len(result.labels)
-            if not self._config.output.events_only:
-                records.append(result)
-            if in_table and not (result.duplicate or result.late):
-                is_first_state = tracker.smoother.state is None
-                tracker.restored, tracker.last_seen, tracker.encoder_id = False, uplink.time, served.encoder_id
-                if events := self._smooth(tracker, result, on_change=frame.heartbeat_s > 0):
-                    records += events
-                    states += table.report_state(device, served.name, declare=is_first_state)
-        records += states
-        if in_table and reported_status != _urgent_status_fields(device):
-            if readers and frame.kind is not FrameKind.LABEL:
-                self._remove_states_of_other_encoders(device, records)
-            records.append(device.report_status(now))
+        is_new = uplink.order is None  # otherwise it has been counted before, and has since waited in the spool
+        if isinstance(frame, FrameError):
+            self._event_log.incident("bad_frame", f"from {device.name!r}: {frame}")
+            if device.record_bad_frame(str(frame)) and is_new:
+                self._record_arrival(uplink, device, now)
+        else:
+            if is_new:
+                self._count(uplink, frame, device, records, now)
+            elif uplink.order is Order.NEXT and any(uplink.time < each.last_seen for each in device.trackers.values()):
+                uplink.order = Order.LATE  # newer frames were served while this one waited for its model
+            if deferred and device.name in deferred:
+                routed.waiting.append((uplink, deferred_key(device.name)))
+            elif not readers:
+                self._handle_unreadable(uplink, frame, device, routed)
+            else:
+                if uplink.order is Order.NEXT or device.frame_type is None:
+                    self._adopt_frame_type(frame, device, readers, records)
+                share_s = self._serve(uplink, frame, device if in_table else None, readers, classified, records)
+                if share_s and deferred is not None:
+                    device.busy_until = max(device.busy_until, now) + share_s
+                    if device.busy_until > now + _MAX_AHEAD_S:
+                        deferred.add(device.name)
+        if in_table and device.status_is_urgent:
+            records.append(table.report_status(device, now))
 
-    def _count(self, uplink: Uplink, frame: Frame, device: TrackedDevice, now: float) -> None:
-        uplink.order = device.sequence.observe(frame.boot, frame.seq, frame.body, redelivered=uplink.redelivered)
-        device.heartbeat_s = frame.heartbeat_s
+    def _count(
+        self, uplink: Uplink, frame: Frame, device: TrackedDevice, records: list[RoutingRecord], now: float
+    ) -> None:
+        uplink.order = device.sequence.observe(
+            frame.boot, frame.seq, frame.body, uplink.time, redelivered=uplink.redelivered
+        )
+        uplink.time_uncertain |= now < self.table.uncertain_until
+        device.heartbeat_s, device.frames, device.bad_frames = frame.heartbeat_s, device.frames + 1, 0
+        self._record_arrival(uplink, device, now)
+        if uplink.link.via != "mqtt" and (self._forwards_frames or not frame.id):
+            records.append(ForwardedFrame(frame, round((now - uplink.time) * 1000), uplink))
+
+    def _record_arrival(self, uplink: Uplink, device: TrackedDevice, now: float) -> None:
         device.record_arrival(min(uplink.time, now) if uplink.spooled else now, uplink.link)
         device.online = device.online or now - device.last_seen <= self.table.timeout_s(device)
 
     def _handle_unreadable(self, uplink: Uplink, frame: Frame, device: TrackedDevice, routed: RoutedBatch) -> None:
         """Note why no model reads a frame. It waits for one, unless it holds raw samples that name no model."""
         if frame.kind is FrameKind.RAW and not frame.id:
-            device.encoder_id, device.problem = None, "it sends raw samples for no model, which only `record` takes"
-            self._event_log.incident("raw_samples", f"{device.name!r}: {device.problem}")
+            device.frame_type = device.encoder_id = None
+            device.unreadable = "it sends raw samples for no model, which only `record` takes"
+            self._event_log.incident("raw_samples", f"{device.name!r}: {device.unreadable}")
             return
-        lack = "is set for this device" if (frame.kind, frame.id) in self.table.catalog.routes else "is loaded"
-        device.encoder_id = frame.id
-        device.problem = (
-            f"no model that reads {frame.kind.name.lower()} frames of id {frame.id:04x} {lack}; they wait in the spool"
-        )
-        self._event_log.incident("unknown_encoder", f"{device.name!r}: {device.problem}")
-        routed.waiting.append((uplink, waiting_key(frame.kind, frame.id)))
+        device.frame_type, device.encoder_id, device.unreadable = (frame.kind, frame.id), frame.id, None
+        self.table.check_models(device)
+        self._event_log.incident("unknown_encoder", f"{device.name!r}: {device.unreadable}")
+        routed.waiting.append((uplink, type_text(device.frame_type)))
 
-    def _smooth(self, tracker: StateTracker, result: FrameResult, *, on_change: bool) -> list[StateEvent]:
-        """Feed a result's windows to the smoother, and return an event for each change of state."""
-        smoother, smoothing, events = tracker.smoother, self._smoothing, []
-        times, confidences, novelties = result.times, result.confidences, result.novelties
-        previous = smoother.state
-        for index, label in enumerate(result.labels):
-            unfamiliar = novelties is not None and novelties[index] > 1.0
-            confidence = confidences[index] if confidences else 1.0
-            if smoother.update(smoothing, label, confidence, times[index], unfamiliar=unfamiliar, on_change=on_change):
-                tracker.boot, tracker.seq = result.boot, result.seq
-                self._event_log.events[result.model, str(smoother.state)] += 1
-                events.append(
-                    StateEvent(
-                        result.device,
-                        result.model,
-                        result.seq,
-                        result.boot,
-                        smoother.state,
-                        previous,
-                        times[index],
-                        smoother.since,
-                        result.time_uncertain,
-                        result.uplink,
-                    )
-                )
-                previous = smoother.state
-        return events
-
-    def _remove_states_of_other_encoders(self, device: TrackedDevice, records: list[RoutingRecord]) -> None:
-        """After a reflash, the states under the old encoder's models would never change again."""
-        for model, tracker in list(device.trackers.items()):
-            if tracker.encoder_id != device.encoder_id:
+    def _adopt_frame_type(
+        self,
+        frame: Frame,
+        device: TrackedDevice,
+        readers: list[tuple[Route, WindowLabels | slice]],
+        records: list[RoutingRecord],
+    ) -> None:
+        """Note what the device sends now. After a reflash, states under its old models would never change again."""
+        encoder_id = readers[0][0].served.encoder_id
+        if encoder_id != device.encoder_id or device.unreadable:
+            in_use = self.table.catalog.routes_for(device.name, (FrameKind.RAW, encoder_id))
+            for model in [model for model in device.trackers if model not in in_use]:
                 records += self.table.remove_state(device, model)
+            device.encoder_id, device.unreadable = encoder_id, None
+        device.frame_type = frame.kind, frame.id
 
-
-def _urgent_status_fields(device: TrackedDevice) -> tuple[object, ...]:
-    """The fields whose change is reported at once. Changes to the others wait for a sweep."""
-    return device.online, device.encoder_id, device.problem, device.heartbeat_s
+    def _serve(
+        self,
+        uplink: Uplink,
+        frame: Frame,
+        device: TrackedDevice | None,
+        readers: list[tuple[Route, WindowLabels | slice]],
+        classified: dict[ServedModel, WindowLabels],
+        records: list[RoutingRecord],
+    ) -> float:
+        """Append a frame's results, events and states. Returns the seconds of the device's share that they took."""
+        event_log, share_s = self._event_log, 0.0
+        unsound = device is not None and uplink.order is Order.NEXT and device.record_saturation(frame.saturated)
+        # A published state tells the next process that this frame's results and events are out, so states go last.
+        states: list[RoutingRecord] = []
+        for route, windows in readers:
+            served, order = route.served, uplink.order
+            tracker = device and device.trackers.get(served.name)
+            if tracker and tracker.restored and tracker.was_smoothed_before_restart(uplink, frame):
+                order = Order.REPEAT
+            taken_over = bool(device and device.other_gateway and served.name in device.other_gateway.takes_over)
+            labels = classified[served].rows(windows) if isinstance(windows, slice) else windows
+            result = _frame_result(uplink, frame, served, labels, order, taken_over=taken_over)
+            event_log.windows[served.name] += len(result.labels)
+            if not self._config.output.events_only:
+                records.append(result)
+            events: list[StateEvent] = []
+            if device and order is Order.NEXT:
+                if not tracker or tracker.route is not route:
+                    records += self.table.follow_route(device, route)
+                    tracker = device.trackers[served.name]
+                events = tracker.smooth(result, self._smoothing, on_change=frame.heartbeat_s > 0, unsound=unsound)
+            if events and not taken_over:
+                records += events
+                event_log.events.update((served.name, str(event.state.label)) for event in events)
+                states += [StateDeclared(uplink.device, served.name, route.classes)] * (events[0].previous is None)
+                states.append(events[-1].state)
+            if len(result.labels) > 1:
+                share_s += len(events) * _SHARE_S_PER_EVENT + len(result.labels) * _SHARE_S_PER_WINDOW
+        records += states
+        return share_s
 
 
 def _frame_result(
-    uplink: Uplink,
-    frame: Frame,
-    served: ServedModel,
-    tracker: StateTracker,
-    windows: WindowLabels | slice,
-    classified: dict[ServedModel, WindowLabels],
+    uplink: Uplink, frame: Frame, served: ServedModel, windows: WindowLabels, order: Order | None, *, taken_over: bool
 ) -> FrameResult:
-    if isinstance(windows, slice):
-        labels, confidences, novelties = classified[served]
-        labels, confidences = labels[windows], confidences and confidences[windows]
-        novelties = novelties and novelties[windows]
-    else:
-        labels, confidences, novelties = windows
+    labels, confidences, novelties = windows
     count = len(labels)
     spacing_s, newest = frame.spacing_ms / 1000 or served.hop_s, uplink.time - frame.age_ms / 1000
     if count == 1:  # a shortcut for the commonest frame; times are rounded to milliseconds
         times = [round(1e3 * newest) / 1000]
     else:
         times = [round(1e3 * (newest - steps_back * spacing_s)) / 1000 for steps_back in range(count - 1, -1, -1)]
-    order = uplink.order
-    if tracker.restored and tracker.was_smoothed_before_restart(uplink, frame):
-        order = Order.REPEAT
-    duplicate, late = order is Order.REPEAT, order is Order.LATE
-    time_uncertain = uplink.time_uncertain or duplicate or (count > 1 and not spacing_s)
+    repeated = order is Order.REPEAT
     return FrameResult(
         uplink.device,
         served.name,
+        served.version,
         frame.seq,
         frame.boot,
         times,
@@ -236,8 +254,8 @@ def _frame_result(
         confidences,
         novelties,
         frame.saturated,
-        duplicate,
-        late,
-        time_uncertain,
+        repeated or taken_over,
+        order is Order.LATE,
+        uplink.time_uncertain or repeated or (count > 1 and not spacing_s),
         uplink,
     )

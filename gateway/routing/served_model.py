@@ -18,20 +18,20 @@ class WindowLabels(NamedTuple):
     confidences: list[float] | None = None
     novelties: list[float] | None = None
 
+    def rows(self, rows: slice) -> "WindowLabels":
+        labels, confidences, novelties = self
+        return WindowLabels(labels[rows], confidences and confidences[rows], novelties and novelties[rows])
+
 
 class ServedModel:
-    """A model and the name that it publishes under. It serves the devices whose names `accepts` matches."""
+    """A version of a model, and the name that it publishes under. It serves the devices that `accepts` matches."""
 
-    def __init__(self, name: str, model: Model, accepts: Callable[[str], object] = lambda _: True) -> None:
-        self.name, self.model, self.accepts = name, model, accepts
+    def __init__(self, name: str, model: Model, version: str, accepts: Callable[[str], object]) -> None:
+        self.name, self.model, self.version, self.accepts = name, model, version, accepts
         self.codec = PayloadCodec(model)
         self.encoder_id = self.codec.encoder_id
         signal = model.encoder.signal
         self.hop_s = signal.hop / signal.rate_hz if signal.rate_hz else 0.0
-
-    @property
-    def summary(self) -> str:
-        return f"{self.name!r}: encoder {self.encoder_id:04x}, {len(self.model.classes)} classes"
 
     def classify(self, codes_by_frame: list[Codes]) -> WindowLabels:
         """Classify the windows of many frames in one call."""

@@ -16,7 +16,7 @@ from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.frames import Frame, FrameKind, pack_frame
 from bitfleet._gateway.config import Config
 from bitfleet._gateway.event_log import EventLog
-from bitfleet._gateway.model_watcher import load_initial_catalog
+from bitfleet._gateway.model_watcher import load_initial_files
 from bitfleet._gateway.outputs.messages import MessageCodec
 from bitfleet._gateway.routing.router import Router
 from bitfleet._gateway.traffic import LinkInfo, Uplink
@@ -61,7 +61,7 @@ def write(folder, *model_paths):
 
 def serve(folder):
     config, event_log = Config(models=(Path(folder),), id="g"), EventLog()
-    router = Router(config, load_initial_catalog(config, strict=True), event_log)
+    router = Router(config, load_initial_files(config, strict=True).catalog, event_log)
     codec = MessageCodec(config, event_log)
     for path in sorted(Path(folder).glob("*.hex")):
         uplinks = [

@@ -4,16 +4,20 @@ import json
 import os
 import pty
 import tty
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 from brokers import wait_until
 from models import random_model
 
+from bitfleet._edge import blob
+from bitfleet._edge.blob.versions import version_of
+from bitfleet._edge.inference.novelty import Exemplars
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.envelope import wrap
 from bitfleet._edge.link.frames import Frame, FrameKind, pack_frame
-from bitfleet._gateway.config import Config
+from bitfleet._gateway.config import Config, glob_matcher
 from bitfleet._gateway.event_log import EventLog
 from bitfleet._gateway.outputs.messages import MessageCodec
 from bitfleet._gateway.routing.catalog import Catalog
@@ -30,6 +34,13 @@ def code_of(model, label):
     """A code that the model classifies as this label."""
     codes = np.random.default_rng(0).integers(256, size=(2000, model.code_bytes), dtype=np.uint8)
     return codes[model.classify(codes) == model.classes.index(label)][0].tobytes()
+
+
+def walking_exemplars(label):
+    """One exemplar of walking, with a novelty threshold that makes running unfamiliar."""
+    codes = np.array([list(code_of(MODEL, label)) for label in ("walk", "run")], np.uint8)
+    exemplars = Exemplars(codes[:1], np.array([label]), 1.0)
+    return replace(exemplars, threshold=float(exemplars.distances(codes).mean()))
 
 
 class FakeSensor:
@@ -50,16 +61,27 @@ class FakeSensor:
         return [self.frame(label) for label in labels]
 
 
+def served_model(name, model, devices="*"):
+    return ServedModel(name, model, version_of(blob.pack(model)), glob_matcher([devices]))
+
+
+def catalog_of(models):
+    """A catalog from a model, or a list of versions with the newest first, for each name."""
+    lists = {name: versions if isinstance(versions, list) else [versions] for name, versions in models.items()}
+    return Catalog(
+        {
+            name: [each if isinstance(each, ServedModel) else served_model(name, each) for each in versions]
+            for name, versions in lists.items()
+        }
+    )
+
+
 class RouterRig:
     """A router and its serialiser, on a fake clock. It stores the messages as a broker would."""
 
     def __init__(self, models=None, **settings):
-        served = {
-            name: model if isinstance(model, ServedModel) else ServedModel(name, model)
-            for name, model in (models or {"m": MODEL}).items()
-        }
-        config, self.event_log, self.now = Config(id="g", **settings), EventLog(), 1000.0
-        self.router = Router(config, Catalog(served), self.event_log)
+        config, self.event_log, self.now = Config(**{"id": "g"} | settings), EventLog(), 1000.0
+        self.router = Router(config, catalog_of(models or {"m": MODEL}), self.event_log)
         self.table, self.codec = self.router.table, MessageCodec(config, self.event_log)
         self.messages, self.waiting, self.retained = [], [], {}
 
@@ -85,11 +107,19 @@ class RouterRig:
                 self.retained.pop(message.topic, None)
 
     def restore(self, topic, payload):
-        self.codec.restore(self.table, topic, payload, self.now)
+        self.codec.receive(self.table, topic, payload, self.now, retained=True)
 
-    def restarted(self, **settings):
+    def swap(self, models):
+        self.table.use_catalog(catalog_of(models))
+        self.wait(0)
+
+    def stop(self):
+        self.table.schedule_final()
+        self.publish(self.table.take_due(10**6, self.now))
+
+    def restarted(self, models=None, **settings):
         """A new rig that has restored its devices from this one's retained messages."""
-        new = RouterRig(self.table.catalog.served, **settings)
+        new = RouterRig(models or self.table.catalog.versions, **settings)
         new.now, new.retained = self.now, dict(self.retained)
         for topic, payload in self.retained.items():
             new.restore(topic, payload)
@@ -98,6 +128,12 @@ class RouterRig:
 
     def payloads(self, kind):
         return payloads(self.messages, kind)
+
+    def events(self):
+        return [event["label"] for event in self.payloads("event")]
+
+    def state(self, device, model="m"):
+        return json.loads(self.retained.get(f"bitfleet/{device}/state/{model}", "null"))
 
     def status(self, device):
         return json.loads(self.retained[f"bitfleet/{device}/status"])

@@ -5,24 +5,18 @@ import re
 import sys
 from dataclasses import replace
 
-import numpy as np
 import pytest
 from models import random_model
-from rigs import MODEL, OTHER_MODEL, FakeSensor, RouterRig, code_of
+from rigs import MODEL, OTHER_MODEL, FakeSensor, RouterRig, walking_exemplars
 
-from bitfleet._edge.inference.novelty import Exemplars
 from bitfleet._gateway.config import LabelSettings, Limits, OutputSettings, SmoothingSettings
 from bitfleet._gateway.traffic import LinkInfo, Uplink
-
-
-def events(rig):
-    return [event["label"] for event in rig.payloads("event")]
 
 
 def test_one_outlying_window_raises_no_event_but_three_do():
     rig, sensor = RouterRig(), FakeSensor()
     rig.send("a", *sensor.frames("walk", "walk", "walk", "fall", "walk", "walk", "walk", "walk"))
-    assert events(rig) == ["walk"]
+    assert rig.events() == ["walk"]
     rig.now += 10
     rig.send("a", *sensor.frames("fall", "fall", "fall"))
     assert [(event["previous"], event["label"]) for event in rig.payloads("event")] == [
@@ -47,7 +41,7 @@ def test_hold_time_and_confidence_are_set_by_label():
 def test_a_device_that_sends_on_change_sets_its_state_with_one_frame():
     rig = RouterRig(smoothing=SmoothingSettings(hold_s=60, min_confidence=1))
     rig.send("a", *FakeSensor(heartbeat_s=600).frames("idle", "idle", "fall", "idle"))
-    assert events(rig) == ["idle", "fall", "idle"]
+    assert rig.events() == ["idle", "fall", "idle"]
 
 
 def test_duplicate_and_late_frames_get_results_but_no_vote():
@@ -55,25 +49,18 @@ def test_duplicate_and_late_frames_get_results_but_no_vote():
     (rig := RouterRig()).send("a", *(frames[index] for index in (0, 0, 0, 3, 2, 1)))
     flags = [(result["duplicate"], result["late"]) for result in rig.payloads("class")]
     assert flags == [(False, False), (True, False), (True, False), (False, False), (False, True), (False, True)]
-    assert events(rig) == []
+    assert rig.events() == []
     rig.wait(2)
     assert (rig.status("a")["lost"], rig.status("a")["duplicates"]) == (0, 2)
-
-
-def walking_exemplars(label):
-    """One exemplar of walking, with a novelty threshold that makes running unfamiliar."""
-    codes = np.array([list(code_of(MODEL, label)) for label in ("walk", "run")], np.uint8)
-    exemplars = Exemplars(codes[:1], np.array([label]), 1.0)
-    return replace(exemplars, threshold=float(exemplars.distances(codes).mean()))
 
 
 def test_a_device_whose_windows_stay_unfamiliar_becomes_unknown():
     model = replace(MODEL, exemplars=walking_exemplars(1))
     rig, sensor = RouterRig({"m": model}), FakeSensor()
     rig.send("a", *sensor.frames("walk", "walk", "walk", "run", "walk"))
-    assert events(rig) == ["walk"]
+    assert rig.events() == ["walk"]
     rig.send("a", sensor.frame("run", "run", "run"), sensor.frame("walk", "walk", "walk"))
-    assert events(rig) == ["walk", "unknown", "walk"]
+    assert rig.events() == ["walk", "unknown", "walk"]
     unfamiliar, familiar = rig.payloads("class")[-2:]
     assert (unfamiliar["label"], unfamiliar["novelty"] > 1, max(familiar["novelties"]) < 1) == ("run", True, True)
 
@@ -122,7 +109,7 @@ def test_redelivered_frames_after_a_restart_replay_no_event():
     (rig := RouterRig()).send("a", *frames)
     rig = rig.restarted()
     rig.send("a", *frames, redelivered=True)
-    assert (events(rig), [result["duplicate"] for result in rig.payloads("class")]) == ([], [True] * 7 + [False])
+    assert (rig.events(), [result["duplicate"] for result in rig.payloads("class")]) == ([], [True] * 7 + [False])
     rig.send("a", *sensor.frames("run", "run", "run"))
     assert [(event["previous"], event["label"]) for event in rig.payloads("event")] == [("fall", "run")]
 
@@ -132,7 +119,7 @@ def test_spooled_frames_after_a_reset_with_no_boot_counter_are_not_duplicates():
     for restarted, label in (rig.restarted(), "fall"), (rig, "run"):
         restarted.now += 10
         restarted.send("a", FakeSensor(heartbeat_s=999).frame(label), spooled=True)
-        assert events(restarted)[-1:] == [label]
+        assert restarted.events()[-1:] == [label]
 
 
 @pytest.mark.parametrize(
@@ -175,5 +162,5 @@ def test_home_assistant_discovery_is_valid_for_any_names():
     assert len({sensor["unique_id"] for sensor in configs.values()}) == 2
     for topic, sensor in configs.items():
         assert re.fullmatch(r"homeassistant/sensor/[\w-]+/[\w-]+/config", topic, re.ASCII)
-        assert sensor["options"] == ["(None)", "a b", "unknown", "7"]
+        assert sensor["options"] == ["(None)", "a b", "(unknown)", "7", "unfamiliar"]
         assert {sensor["state_topic"], sensor["availability"][1]["topic"]} <= set(rig.retained)

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 from models import random_model
 from rigs import MODEL
@@ -8,8 +6,6 @@ import bitfleet
 from bitfleet._edge import blob
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.link.codec import PayloadCodec
-from bitfleet._gateway.config import Config
-from bitfleet._gateway.routing.catalog import Catalog
 
 
 @pytest.fixture
@@ -72,27 +68,7 @@ def test_a_bad_or_missing_model_fails_the_check(check, cli, models):
     assert "no model is given" in cli("gateway", "--check").stderr
 
 
-def test_two_different_encoders_with_one_id_are_refused(models):
-    def variant(number):
-        signal = replace(MODEL.encoder.signal, rate_hz=float(number**3 % 999_983))
-        return replace(MODEL, encoder=replace(MODEL.encoder, signal=signal), classes=("a", "b", "c", "d"))
-
-    # Among a few hundred encoders, two share a 16-bit id.
-    seen = {}
-    for number in range(1, 5000):
-        if (first := seen.setdefault(PayloadCodec(variant(number)).encoder_id, number)) != number:
-            break
-    config = Config(models=(models,))
-    blob.save(variant(first), models / "first.bfm")
-    catalog = Catalog().reloaded(config)
-    blob.save(variant(number), models / "clash.bfm")
-    catalog = catalog.reloaded(config)
-    assert set(catalog.served) == {"m", "first"}
-    assert "cannot be told apart" in catalog.errors[models / "clash.bfm"]
-
-
 def test_two_model_files_with_the_same_name_are_refused(models, tmp_path):
-
     blob.save(random_model(3), tmp_path / "m.bfm")
     with pytest.raises(BitfleetError, match="would both publish as 'm'"):
         bitfleet.check_gateway(models, tmp_path / "m.bfm")

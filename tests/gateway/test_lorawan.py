@@ -1,5 +1,8 @@
 import base64
 import json
+import math
+import time
+from datetime import UTC, datetime
 
 import pytest
 from brokers import wait_until
@@ -7,19 +10,26 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rigs import FakeSensor, wait_for_payloads
 
+import bitfleet
 from bitfleet._edge.errors import FrameError
 from bitfleet._gateway.config import LoRaWANSettings
 from bitfleet._gateway.inputs.lorawan import NetworkServer
 from bitfleet._gateway.traffic import SkippedError
 
-TIMESTAMP, TIMESTAMP_S = "2024-05-06T07:08:09.250000123Z", 1714979289.25
+CHIRPSTACK_TOPIC = "application/1/device/70b3d57ed0000002/event/up"
+NOW = 1714979289.25
+
+
+def timestamp(seconds):
+    """A time as both servers write it, with nanoseconds."""
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%f000Z")
 
 
 def things_stack(frame, **overrides):
     uplink = {
         "f_port": 2,
         "frm_payload": base64.b64encode(frame).decode(),
-        "received_at": TIMESTAMP,
+        "received_at": timestamp(NOW),
         "rx_metadata": [
             {"gateway_ids": {"gateway_id": "far"}, "rssi": -118, "snr": -9},
             {"rssi": -71, "snr": 8.25},
@@ -35,7 +45,7 @@ def things_stack(frame, **overrides):
 
 def chirpstack(frame, **overrides):
     return {
-        "time": TIMESTAMP,
+        "time": timestamp(NOW),
         "deviceInfo": {"devEui": "70b3d57ed0000002", "deviceName": "any"},
         "fPort": 2,
         "data": base64.b64encode(frame).decode(),
@@ -44,8 +54,8 @@ def chirpstack(frame, **overrides):
     } | overrides
 
 
-def read(server, message):
-    return NetworkServer(LoRaWANSettings(server, topic="#")).uplink("up", json.dumps(message).encode(), 5.0)
+def read(server, message, max_wait_s=0):
+    return NetworkServer(LoRaWANSettings(server, topic="#")).uplink("up", json.dumps(message).encode(), NOW, max_wait_s)
 
 
 def test_both_servers_are_served_from_two_brokers_even_after_restarts(broker, new_broker, serve):
@@ -63,12 +73,13 @@ def test_both_servers_are_served_from_two_brokers_even_after_restarts(broker, ne
         for restarts in range(2):
             wait_until(lambda: gateway.online.is_set() and not gateway.gauges().problems)
             with broker.listen("bitfleet/#") as published:
-                frame = sensor.frame("run", age_ms=1000)
-                uplinks = things_stack(b"not ours", f_port=3), things_stack(frame)
+                frame, sent = sensor.frame("run", age_ms=1000), int(time.time()) - 2
+                uplinks = things_stack(b"not ours", f_port=3), things_stack(frame, received_at=timestamp(sent))
                 remote.publish("v3/app@ttn/devices/pump/up", *map(json.dumps, uplinks), qos=0)
-                broker.publish("application/1/device/70b3d57ed0000002/event/up", json.dumps(chirpstack(frame)))
+                message = chirpstack(frame, rxInfo=[{"nsTime": timestamp(sent)}])
+                broker.publish(CHIRPSTACK_TOPIC, json.dumps(message))
                 results = wait_for_payloads(
-                    published, "class", 2, label="run", time=TIMESTAMP_S - 1, time_uncertain=False, seq=restarts
+                    published, "class", 2, label="run", time=sent - 1, time_uncertain=False, seq=restarts
                 )
                 assert {result["device"] for result in results} == {"pump", "well"}
                 link = {"via": "the-things-stack", "rssi": -71, "snr": 8.25, "spreading_factor": 9}
@@ -88,10 +99,11 @@ def test_qos_0_uplinks_are_spooled_while_the_results_broker_is_down(new_broker, 
         broker, f'[[lorawan]]\nserver = "the-things-stack"\nbroker.url = "{remote.url}"', online=False
     ) as gateway:
         wait_until(lambda: remote.url not in str(gateway.gauges().problems))
-        remote.publish("v3/app/devices/pump/up", json.dumps(things_stack(FakeSensor().frame(*["fall"] * 3))), qos=0)
+        message = things_stack(FakeSensor().frame(*["fall"] * 3), received_at=timestamp(sent := int(time.time())))
+        remote.publish("v3/app/devices/pump/up", json.dumps(message), qos=0)
         wait_until(lambda: gateway.gauges().spool_frames == 1)
         with broker.start().listen("#") as published:
-            assert wait_for_payloads(published, "state", label="fall", since=TIMESTAMP_S)
+            assert wait_for_payloads(published, "state", label="fall", since=sent)
     assert "'ours'" in (broker.folder / "mosquitto.log").read_text()
     assert "'ours'" not in (remote.folder / "mosquitto.log").read_text()
 
@@ -102,7 +114,7 @@ def test_fields_that_the_server_leaves_out_are_zero_or_empty():
     assert (uplink.device, uplink.payload, uplink.time, uplink.time_uncertain) == (
         "70b3d57ed0000002",
         b"\1\2",
-        5.0,
+        NOW,
         True,
     )
     for server, empty in ("chirpstack", bare), ("the-things-stack", {"end_device_ids": {}, "uplink_message": {}}):
@@ -126,3 +138,74 @@ def test_any_json_gives_a_valid_uplink_or_a_frame_error(key, value):
     except FrameError:
         return
     assert json.dumps([uplink.device, uplink.time, *uplink.link], allow_nan=False, ensure_ascii=False).encode()
+
+
+YEAR_1, YEAR_1980, YEAR_2099 = "0001-01-01T00:00:00Z", "1980-02-01T00:00:00+00:00", "2099-01-01T00:00:00+00:00"
+
+
+@pytest.mark.parametrize(
+    ("radio", "server", "max_wait_s", "age_s", "uncertain"),
+    [
+        *((wrong, None, wait_s, 0, True) for wrong in (YEAR_1, YEAR_1980, YEAR_2099) for wait_s in (0, math.inf)),
+        *((timestamp(NOW), wrong, math.inf, 0, True) for wrong in (YEAR_1980, YEAR_2099)),
+        (YEAR_1980, timestamp(NOW - 2), 0, 2, False),
+        (timestamp(NOW - 2), None, 0, 2, False),
+        (timestamp(NOW - 3600), None, 0, 0, True),
+        (timestamp(NOW - 3600), None, math.inf, 3600, True),
+        (YEAR_1980, timestamp(NOW - 3600), 0, 3600, True),
+        (YEAR_1980, timestamp(NOW - 3600), math.inf, 3600, False),
+    ],
+)
+def test_a_timestamp_is_certain_only_if_it_agrees_with_the_arrival(radio, server, max_wait_s, age_s, uncertain):
+    messages = {"chirpstack": chirpstack(b"ab", time=radio, rxInfo=[{}, {"nsTime": server} if server else {}])}
+    if server:
+        messages["the-things-stack"] = things_stack(b"ab", received_at=server)
+    for name, message in messages.items():
+        uplink = read(name, message, max_wait_s)
+        assert (NOW - uplink.time, uplink.time_uncertain) == (age_s, uncertain)
+
+
+def test_a_backlog_keeps_the_servers_times_and_a_late_timestamp_after_it_is_uncertain(broker, serve, published):
+    toml, sensor, now = '[[lorawan]]\nserver = "chirpstack"', FakeSensor(), int(time.time())
+
+    def send(age_s):
+        message = chirpstack(sensor.frame(), rxInfo=[{"nsTime": timestamp(now - age_s)}])
+        broker.publish(CHIRPSTACK_TOPIC, json.dumps(message))
+
+    with serve(broker, toml):
+        pass
+    send(3600)
+    with serve(broker, toml):
+        send(0)
+        send(3600)
+        results = wait_for_payloads(published, "class", 3)
+    assert [(now - result["time"], result["time_uncertain"]) for result in results] == [
+        (3600, False),
+        (0, False),
+        (3600, True),
+    ]
+
+
+def test_an_input_that_has_never_delivered_fails_the_health_check(broker, serve, published, monkeypatch):
+    monkeypatch.setattr("bitfleet._gateway.inputs.lorawan_subscription._SILENT_AFTER_S", 0)
+    with serve(broker, toml := '[[lorawan]]\nserver = "chirpstack"') as gateway:
+        wait_until(lambda: "has never delivered an uplink on application/+" in str(gateway.gauges().problems))
+        broker.publish(CHIRPSTACK_TOPIC, json.dumps(chirpstack(FakeSensor().frame())))
+        wait_for_payloads(published, "status")
+        assert not gateway.gauges().problems
+    with serve(broker, toml) as gateway:
+        time.sleep(0.2)
+        assert not gateway.gauges().problems
+
+
+def test_record_gets_a_lorawan_fleets_frames_with_the_default_settings(broker, serve, tmp_path):
+    message = json.dumps(chirpstack(FakeSensor().frame(), time=timestamp(time.time())))
+    with serve(broker, '[[lorawan]]\nserver = "chirpstack"'):
+        recorded = bitfleet.record(
+            tmp_path / "herd.bfr",
+            broker=broker.url,
+            frames=1,
+            seconds=60,
+            progress=lambda _: broker.publish(CHIRPSTACK_TOPIC, message),
+        )
+    assert recorded.devices == ("70b3d57ed0000002",)

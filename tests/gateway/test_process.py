@@ -53,6 +53,7 @@ def test_it_notifies_systemd_reloads_on_sighup_and_drains_on_sigterm(new_broker,
     environment = {"NOTIFY_SOCKET": f"@bitfleet-{broker.port}"}
     with running_gateway(arguments, tmp_path, environment=environment, ready=False) as process:
         assert notify_socket.recv(4096).startswith(b"WATCHDOG=1\nSTATUS=offline")
+        wait_until(lambda: notify_socket.recv(4096).startswith(b"READY=1\nWATCHDOG=1\nSTATUS=offline; "))
         published = stack.enter_context(broker.start().listen("#"))
         wait_until(lambda: notify_socket.recv(4096) == b"READY=1\nWATCHDOG=1\nSTATUS=online")
         process.send_signal(signal.SIGHUP)

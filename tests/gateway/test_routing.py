@@ -10,15 +10,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from models import random_model, random_samples, random_tables
-from rigs import MODEL, OTHER_MODEL, FakeSensor, RouterRig
+from rigs import MODEL, OTHER_MODEL, FakeSensor, RouterRig, served_model
 
 from bitfleet._edge.inference.tree import Tree
 from bitfleet._edge.learn.encoder.codebook import fit_codebook
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.frames import Frame, FrameKind, pack_frame, parse_frame, write_raw
-from bitfleet._gateway.config import Limits, OutputSettings, glob_matcher
+from bitfleet._gateway.config import Limits, OutputSettings
 from bitfleet._gateway.routing.records import DeviceState, DeviceStatus, FrameResult, StateDeclared, StateEvent
-from bitfleet._gateway.routing.served_model import ServedModel
 from bitfleet._gateway.traffic import LinkInfo, Uplink
 
 
@@ -28,7 +27,7 @@ def test_the_router_returns_typed_records_with_the_state_after_its_event():
     assert [type(record) for record in records] == [FrameResult, StateEvent, StateDeclared, DeviceState, DeviceStatus]
     result, event, declared, state, status = records
     assert (result.device, result.seq, result.labels, result.uplink) == ("a/b", 7, ["run"] * 3, uplink)
-    assert (event.previous, event.label, event.uplink) == (None, "run", uplink)
+    assert (event.previous, event.state.label, event.uplink) == (None, "run", uplink)
     assert (declared.classes, state.label, state.seq, status.online, status.frames) == (
         MODEL.classes,
         "run",
@@ -73,7 +72,7 @@ def test_every_kind_of_frame_gets_the_labels_of_the_model(kind):
 
 def test_several_encoders_and_several_models_are_served_from_one_batch():
     second = replace(MODEL, classes=(3, 7), tree=Tree.from_tables(random_tables(5, n_classes=2)))
-    rig = RouterRig({"m": MODEL, "new": OTHER_MODEL, "barn": ServedModel("barn", second, glob_matcher(["barn-*"]))})
+    rig = RouterRig({"m": MODEL, "new": OTHER_MODEL, "barn": served_model("barn", second, "barn-*")})
     frames = {
         "barn-1": FakeSensor().frame("run"),
         "b": FakeSensor(OTHER_MODEL).frame("fall"),

@@ -8,8 +8,8 @@ from bitfleet._gateway.routing.sequence import SequenceTracker
 from bitfleet._gateway.traffic import Order
 
 
-def feed(sequence, numbers, boot=0, salt=b"", **flags):
-    return [sequence.observe(boot, seq % 65536, salt + b"%d" % seq, **flags) for seq in numbers]
+def feed(sequence, numbers, boot=0, salt=b"", time=0, **flags):
+    return [sequence.observe(boot, seq % 65536, salt + b"%d" % seq, time, **flags) for seq in numbers]
 
 
 @given(start=st.integers(1, 65535), seed=st.integers(0, 999))

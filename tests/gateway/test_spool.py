@@ -8,7 +8,8 @@ import pytest
 
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._gateway.event_log import EventLog
-from bitfleet._gateway.spool import BACKLOG, Spool
+from bitfleet._gateway.spool import Spool
+from bitfleet._gateway.spool_file import BACKLOG
 from bitfleet._gateway.traffic import LinkInfo, Order, Uplink
 
 FIXTURE = Path(__file__).parent.parent / "fixtures" / "v1.spool"
@@ -37,13 +38,26 @@ FIXTURE_CONTENTS = [
 def open_spool(tmp_path, stack):
     def make(limit_bytes=10**6, path=tmp_path / "s.spool"):
         event_log = EventLog()
-        return stack.enter_context(closing(Spool(path, limit_bytes, event_log))), event_log
+        spool = Spool(path, limit_bytes, event_log, lambda: None)
+        stack.callback(spool.writer.close)
+        spool.release([])
+        return spool, event_log
 
     return make
 
 
 def entries(device, numbers, waits_for=BACKLOG):
     return [(Uplink(device, b"%09d" % number, number, LinkInfo("serial")), waits_for) for number in numbers]
+
+
+def save(spool, new_entries):
+    spool.put(new_entries)
+    spool.writer.flush()
+
+
+def close(spool):
+    spool.writer.flush()
+    spool.writer.close()
 
 
 def times(delivery):
@@ -61,10 +75,10 @@ def test_a_spool_of_version_1_opens_with_the_same_contents(open_spool, tmp_path)
 
 def test_frames_stay_until_they_are_confirmed(open_spool):
     spool, _ = open_spool()
-    spool.put(entries("a", range(5)))
+    save(spool, entries("a", range(5)))
     spool.take(2).confirm()
     assert (times(spool.take(9)), spool.has_backlog) == ([2, 3, 4], False)
-    spool.close()
+    close(spool)
     assert times(open_spool()[0].take(9)) == [2, 3, 4]
 
 
@@ -72,36 +86,39 @@ def test_backed_up_frames_are_served_again_only_by_a_later_process(open_spool):
     spool, _ = open_spool()
     spool.back_up([uplink for uplink, _ in entries("a", [0, 1])]).confirm()
     spool.back_up([uplink for uplink, _ in entries("a", [2, 3])])
-    spool.put(entries("a", [4]))
+    save(spool, entries("a", [4]))
     assert times(spool.take(9)) == [4]
-    spool.close()
+    close(spool)
     assert times(open_spool()[0].take(9)) == [2, 3, 4]
 
 
 def test_overflow_is_counted_and_drops_the_frames_of_the_largest_sender(open_spool, caplog):
     spool, event_log = open_spool(100_000)
-    spool.put(entries("quiet", [-1]))
+    save(spool, entries("quiet", [-1]))
     for start in range(0, 10_000, 100):
-        spool.put(entries("loud", range(start, start + 100)))
-    assert (spool.bytes <= 100_000, event_log.incidents["spool_overflow"] + spool.frames) == (True, 10_001)
-    assert times(spool.take(10_000)) == [-1, *range(10_001 - spool.frames, 10_000)]
+        save(spool, entries("loud", range(start, start + 100)))
+    assert (spool.writer.bytes <= 100_000, event_log.incidents["spool_overflow"] + spool.writer.frames) == (
+        True,
+        10_001,
+    )
+    assert times(spool.take(10_000)) == [-1, *range(10_001 - spool.writer.frames, 10_000)]
     assert "oldest frames of 'loud'" in caplog.text
-    spool.close()
-    assert spool.path.stat().st_size < 150_000
+    close(spool)
+    assert spool.writer.file.path.stat().st_size < 150_000
 
 
 def test_frames_of_unknown_encoders_do_not_push_out_the_backlog(open_spool):
     spool, _ = open_spool(100_000)
-    spool.put(entries("a", range(300)))
+    save(spool, entries("a", range(300)))
     for number in range(30):
-        spool.put([entry for name in range(100) for entry in entries(f"{number}-{name}", [0], "bits 0001")])
+        save(spool, [entry for name in range(100) for entry in entries(f"{number}-{name}", [0], "bits 0001")])
     assert times(spool.take(10_000)) == list(range(300))
 
 
 def test_a_damaged_file_is_set_aside(open_spool, tmp_path):
     (tmp_path / "s.spool").write_bytes(b"\xff" * 5000)
     spool, event_log = open_spool()
-    spool.put(entries("a", [1]))
+    save(spool, entries("a", [1]))
     assert (times(spool.take(9)), event_log.incidents, event_log.problems) == ([1], {"spool_damaged": 1}, {})
     assert (tmp_path / "s.damaged").read_bytes() == b"\xff" * 5000
 
@@ -109,9 +126,9 @@ def test_a_damaged_file_is_set_aside(open_spool, tmp_path):
 def test_without_a_writable_disk_frames_wait_in_memory_and_the_health_check_fails(open_spool, tmp_path):
     (tmp_path / "file").touch()
     spool, event_log = open_spool(path=tmp_path / "file" / "s.spool")
-    spool.put(entries("a", [1]))
+    save(spool, entries("a", [1]))
     assert times(spool.take(9)) == [1]
-    assert "a restart loses them" in event_log.problems["spool"]
+    assert "frames wait in memory" in event_log.problems["spool"]
 
 
 def test_a_newer_spool_is_refused_and_left_as_it_is(open_spool, tmp_path):

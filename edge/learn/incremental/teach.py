@@ -9,7 +9,7 @@ from bitfleet._edge import blob
 from bitfleet._edge.arrays import Array, Codes, Flags, Floats, Ints
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.evaluation.metrics import Scores, indices, score
-from bitfleet._edge.inference.model import UNKNOWN, Classes, Model
+from bitfleet._edge.inference.model import Classes, Model
 from bitfleet._edge.inference.novelty import MAX_PROFILES, Exemplars
 from bitfleet._edge.inference.tables import MAX_CLASSES, Tables
 from bitfleet._edge.inference.tree import Tree
@@ -74,7 +74,7 @@ def teach_codes(
             "teach the .bfm that `train` wrote, or give --afresh to keep only the recorded labels"
         )
     kept_classes = () if afresh else model.classes
-    truth, classes = _indexed_labels(labels, kept_classes)
+    truth, classes = _indexed_labels(labels, kept_classes, model.unfamiliar_label)
     rows = balanced_sample(truth, _MAX_RECORDED_WINDOWS, seed)
     codes, truth, groups = codes[rows], truth[rows], None if groups is None else groups[rows]
     folds = assign_folds(truth, groups, _FOLDS)
@@ -117,7 +117,7 @@ def teach_codes(
     return Taught(taught, classes[len(kept_classes) :], change(recorded), None if afresh else change(~recorded))
 
 
-def _indexed_labels(labels: Array, kept: Classes) -> tuple[Ints, Classes]:
+def _indexed_labels(labels: Array, kept: Classes, unfamiliar_label: str) -> tuple[Ints, Classes]:
     """Each label's class index, and the classes: first the kept ones, in their old order, and then the new."""
     if not len(labels):
         raise BitfleetError("there are no labelled windows to teach from")
@@ -125,8 +125,8 @@ def _indexed_labels(labels: Array, kept: Classes) -> tuple[Ints, Classes]:
     if len(classes) > MAX_CLASSES:
         raise BitfleetError(f"a model has at most {MAX_CLASSES} classes, and these labels would make {len(classes)}")
     for label, count in list(zip(classes, np.bincount(truth), strict=False))[len(kept) :]:
-        if label == UNKNOWN:
-            raise BitfleetError(f'"{UNKNOWN}" is the state of an unfamiliar device; name the class, or give no label')
+        if label == unfamiliar_label:
+            raise BitfleetError(f'"{label}" is the state of an unfamiliar device; name the class, or give no label')
         if count < MIN_WINDOWS:
             raise BitfleetError(f'a new class needs {MIN_WINDOWS} windows, ideally 50, but "{label}" has {count}')
     return truth, classes if len(set(map(type, classes))) == 1 else tuple(map(str, classes))
