@@ -7,7 +7,7 @@ static int32_t sine(int32_t angle) {
     return arch * (1587 + (461 * arch >> 11)) >> 11;
 }
 
-#define BUTTERFLY(h, half, value) ((h)[half] = (*(h) - (value)) >> 1, *(h) = (*(h) + (value)) >> 1)
+#define BF_BUTTERFLY(h, half, value) ((h)[half] = (*(h) - (value)) >> 1, *(h) = (*(h) + (value)) >> 1)
 
 /* The fast Hartley transform of bit-reversed input, in place. It halves at each stage, so no value grows. */
 static BF_NOINLINE void hartley(int32_t *h, size_t size) {
@@ -20,9 +20,9 @@ static BF_NOINLINE void hartley(int32_t *h, size_t size) {
                 if (apart) {
                     int32_t *b = a + apart, w = b[half], other = (v * sin - w * cos) >> 11;
                     v = (v * cos + w * sin) >> 11;
-                    BUTTERFLY(b, half, other);
+                    BF_BUTTERFLY(b, half, other);
                 }
-                BUTTERFLY(a, half, v);
+                BF_BUTTERFLY(a, half, v);
             }
         }
     }

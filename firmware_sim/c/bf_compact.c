@@ -2,7 +2,7 @@
 #include "bf_internal.h"
 
 /* Probabilities that a binary decision is 1, in 4,096ths. */
-enum { EVEN = 2048, ANOTHER_ROW = 1024, LAST_WINDOW = 256 };
+enum { BF_EVEN = 2048, BF_ANOTHER_ROW = 1024, BF_LAST_WINDOW = 256 };
 
 typedef struct {
     bf_writer *writer;
@@ -65,9 +65,9 @@ static unsigned put_body(range_coder *coder, const bf_batch *batch, unsigned cou
         const uint8_t *code = (const uint8_t *)(batch->first + window * batch->sender->stride + BF_BODY);
         unsigned previous_row = row;
         row = cheapest_row(coder, code, previous_row);
-        if (window) put_bit(coder, row != previous_row, ANOTHER_ROW);
+        if (window) put_bit(coder, row != previous_row, BF_ANOTHER_ROW);
         for (unsigned mask = 1; row != previous_row && mask <= coder->codebook->rows; mask *= 2) {
-            put_bit(coder, (row & mask) != 0, EVEN);
+            put_bit(coder, (row & mask) != 0, BF_EVEN);
         }
         for (uint32_t i = 0; i < coder->bits; i++) {
             int logit = bit_logit(coder, row, i), probability = unlikely_probability(confidence_of(logit));
@@ -78,7 +78,7 @@ static unsigned put_body(range_coder *coder, const bf_batch *batch, unsigned cou
             coder->offsets[i] =
                 (int16_t)(offset + (int)coder->codebook->gain * ((4096 * bit - probability) >> 4) - (offset >> 3));
         }
-        put_bit(coder, window + 1 == count, LAST_WINDOW);
+        put_bit(coder, window + 1 == count, BF_LAST_WINDOW);
         if (coder->writer->length >= coder->writer->limit) return window;
     }
     bf_put(coder->writer, (unsigned)(coder->low >> 24) + 1);

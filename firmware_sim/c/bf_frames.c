@@ -1,13 +1,13 @@
 /* Queues encoded windows and packs them into frames. docs/frames.md specifies the format. */
 #include "bf_internal.h"
 
-#define VERSION_1 0x80
-#define EXTENDED 7
-#define RAW 4
-#define MAX_WINDOWS 255
-#define MAX_BODY_BYTES ((uint32_t)BF_POW2(17))
+#define BF_VERSION_1 0x80
+#define BF_EXTENDED 7
+#define BF_RAW 4
+#define BF_MAX_WINDOWS 255
+#define BF_MAX_BODY_BYTES ((uint32_t)BF_POW2(17))
 
-enum { AGE, SPACING, HEARTBEAT, OPTIONS };
+enum { BF_AGE, BF_SPACING, BF_HEARTBEAT, BF_OPTIONS };
 
 void bf_put(bf_writer *writer, unsigned byte) {
     if (writer->length < writer->limit) writer->bytes[writer->length] = (uint8_t)byte;
@@ -79,20 +79,20 @@ void bf_put_header(bf_batch *batch, unsigned kind) {
     const bf_sender *sender = batch->sender;
     bf_writer *writer = &batch->writer;
     const uint32_t *last = batch->first;
-    uint32_t saturated = last[BF_INTERVAL], options[OPTIONS];
+    uint32_t saturated = last[BF_INTERVAL], options[BF_OPTIONS];
     unsigned steps = batch->count - 1, flags = 0;
     for (unsigned i = 0; i < steps; i++) saturated |= (last += sender->stride)[BF_INTERVAL];
-    options[AGE] = batch->now_ms - last[BF_TIME];
-    options[SPACING] =
+    options[BF_AGE] = batch->now_ms - last[BF_TIME];
+    options[BF_SPACING] =
         steps && last[BF_INTERVAL] > 1 ? (last[BF_TIME] - batch->first[BF_TIME] + steps / 2) / steps : 0;
-    options[HEARTBEAT] = sender->heartbeat_s;
-    for (unsigned i = 0; i < OPTIONS; i++) flags |= options[i] ? 8u << i : 0;
+    options[BF_HEARTBEAT] = sender->heartbeat_s;
+    for (unsigned i = 0; i < BF_OPTIONS; i++) flags |= options[i] ? 8u << i : 0;
     writer->length = 0;
-    bf_put(writer, VERSION_1 | (flags ? EXTENDED : kind) << 3 | (unsigned)(saturated & 1) << 2 | sender->boot);
+    bf_put(writer, BF_VERSION_1 | (flags ? BF_EXTENDED : kind) << 3 | (unsigned)(saturated & 1) << 2 | sender->boot);
     put_u16(writer, sender->device->model->ids[kind]);
     put_u16(writer, sender->seq);
     if (flags) bf_put(writer, flags | kind);
-    for (unsigned i = 0; i < OPTIONS; i++) {
+    for (unsigned i = 0; i < BF_OPTIONS; i++) {
         if (options[i]) put_uint(writer, options[i]);
     }
 }
@@ -101,7 +101,7 @@ void bf_put_header(bf_batch *batch, unsigned kind) {
  * within 1/32 of the first interval. */
 static unsigned count_evenly_spaced(const bf_sender *sender, const uint32_t *first, size_t waiting) {
     unsigned count = 1;
-    for (; count < waiting && count < MAX_WINDOWS && !sender->heartbeat_s; count++) {
+    for (; count < waiting && count < BF_MAX_WINDOWS && !sender->heartbeat_s; count++) {
         uint32_t first_interval = first[sender->stride + BF_INTERVAL] >> 1;
         uint32_t interval = first[count * sender->stride + BF_INTERVAL] >> 1;
         if (interval - first_interval + first_interval / 32 > first_interval / 32 * 2) break;
@@ -126,7 +126,7 @@ static int put_uncompressed(bf_batch *batch) {
 
 static size_t cap_to_max_body(size_t limit) {
 #if SIZE_MAX > 0xFFFF
-    if (limit > MAX_BODY_BYTES) return MAX_BODY_BYTES;
+    if (limit > BF_MAX_BODY_BYTES) return BF_MAX_BODY_BYTES;
 #endif
     return limit;
 }
@@ -160,7 +160,7 @@ size_t bf_raw_frame(uint8_t *frame, size_t limit, unsigned boot, uint16_t seq, u
                     unsigned channels, const int16_t *samples, size_t n_samples) {
     bf_writer writer = {frame, 0, cap_to_max_body(limit)};
     uint32_t rate = float_bits(rate_millihertz);
-    bf_put(&writer, VERSION_1 | RAW << 3 | (boot & 3));
+    bf_put(&writer, BF_VERSION_1 | BF_RAW << 3 | (boot & 3));
     put_u16(&writer, 0);
     put_u16(&writer, seq);
     put_uint(&writer, channels);

@@ -6,7 +6,7 @@ static void set_bit(bf_device *device, unsigned index, int value) {
     *byte = (uint8_t)((index & 7 ? *byte : 0) | value << (index & 7));
 }
 
-#define THRESHOLD(planes, bit) (bf_at(&(planes)->thresholds, bit) * BF_POW2((planes)->shift))
+#define BF_THRESHOLD(planes, bit) (bf_at(&(planes)->thresholds, bit) * BF_POW2((planes)->shift))
 
 /* The sum of weight[i] * feature[i], for weights that are bit-packed in one word, without unpacking them.
  *
@@ -58,7 +58,7 @@ void bf_encode_dense(bf_device *device) {
     }
     total *= ((uint32_t)planes->weights.base << planes->odd) + planes->odd; /* an odd weight is 2 * stored + 1 */
     for (unsigned bit = 0; bit < model->bits; bit++) {
-        set_bit(device, bit, (int32_t)((sums[bit] << planes->odd) + total) >= THRESHOLD(planes, bit));
+        set_bit(device, bit, (int32_t)((sums[bit] << planes->odd) + total) >= BF_THRESHOLD(planes, bit));
     }
 }
 
@@ -83,7 +83,7 @@ void bf_encode_masked(bf_device *device) {
             buffer >>= width;
             buffered_bits -= width;
         }
-        set_bit(device, bit, sum >= THRESHOLD(planes, bit));
+        set_bit(device, bit, sum >= BF_THRESHOLD(planes, bit));
     }
 }
 

@@ -1,13 +1,13 @@
 /* Validates an untrusted blob and finds its parts. docs/blob.md gives every field and its range. */
 #include "bf_internal.h"
 
-#define MAGIC 0x4D4642u
-#define VERSION 1
-#define MAX_SECTION_BYTES BF_POW2(21)
-#define MAX_MEASUREMENTS 16384
+#define BF_MAGIC 0x4D4642u
+#define BF_VERSION 1
+#define BF_MAX_SECTION_BYTES BF_POW2(21)
+#define BF_MAX_MEASUREMENTS 16384
 
-enum { SIGNAL = 1, FRONT_END, LANDMARKS, HYPERPLANES, CODEBOOK, CLASSES, CLASSIFIER, CHANNELS };
-enum { ODD = 1, MASKED = 2, SEEDED = 4 };
+enum { BF_SIGNAL = 1, BF_FRONT_END, BF_LANDMARKS, BF_HYPERPLANES, BF_CODEBOOK, BF_CLASSES, BF_CLASSIFIER, BF_CHANNELS };
+enum { BF_ODD = 1, BF_MASKED = 2, BF_SEEDED = 4 };
 
 static unsigned read_uint(bf_reader *reader, unsigned low, unsigned high) {
     return (unsigned)bf_uint(reader, low, high);
@@ -24,15 +24,15 @@ static uint32_t read_directory(bf_reader *reader, uint32_t *bounds) {
     uint32_t magic = 0;
     unsigned type = 0;
     for (unsigned shift = 0; shift < 24; shift += 8) magic |= bf_uint(reader, 0, 127) << shift;
-    if (magic != MAGIC) bf_fail(reader, BF_ERROR_BLOB);
-    if (read_uint(reader, VERSION, 127) > VERSION) bf_fail(reader, BF_ERROR_VERSION);
-    for (unsigned count = read_uint(reader, 2, CHANNELS); count; count--) {
-        type = read_uint(reader, type + 1, CHANNELS);
+    if (magic != BF_MAGIC) bf_fail(reader, BF_ERROR_BLOB);
+    if (read_uint(reader, BF_VERSION, 127) > BF_VERSION) bf_fail(reader, BF_ERROR_VERSION);
+    for (unsigned count = read_uint(reader, 2, BF_CHANNELS); count; count--) {
+        type = read_uint(reader, type + 1, BF_CHANNELS);
         if (reader->status) return 0;
-        bounds[type] = bf_uint(reader, 1, MAX_SECTION_BYTES);
+        bounds[type] = bf_uint(reader, 1, BF_MAX_SECTION_BYTES);
     }
     uint32_t end = (uint32_t)(reader->at - blob);
-    for (type = 0; type <= CHANNELS; type++) end = bounds[type] += end;
+    for (type = 0; type <= BF_CHANNELS; type++) end = bounds[type] += end;
     if (!bf_take(reader, end + 4 - bounds[0]) || !bf_crc_matches(blob, end + 4)) bf_fail(reader, BF_ERROR_BLOB);
     return end + 4;
 }
@@ -83,7 +83,7 @@ static void read_front_end(bf_reader *reader, bf_loaded *loaded) {
     bf_model *model = &loaded->model;
     bf_features *front_end = &loaded->features;
     uint32_t measurements = read_blocks(reader, loaded);
-    if (measurements > MAX_MEASUREMENTS) {
+    if (measurements > BF_MAX_MEASUREMENTS) {
         bf_fail(reader, BF_ERROR_BLOB);
         return;
     }
@@ -120,21 +120,21 @@ static void read_landmarks(bf_reader *reader, bf_model *model, bf_landmarks *lan
 
 static void read_hyperplanes(bf_reader *reader, bf_model *model, bf_hyperplanes *planes) {
     uint32_t bits = model->bits = read_uint(reader, 1, 4096), stored = bits * model->n_features;
-    unsigned form = read_uint(reader, 0, SEEDED);
+    unsigned form = read_uint(reader, 0, BF_SEEDED);
     model->hyperplanes = planes;
-    model->encode = form == SEEDED ? bf_encode_seeded : form & MASKED ? bf_encode_masked : bf_encode_dense;
-    if (form == SEEDED) {
+    model->encode = form == BF_SEEDED ? bf_encode_seeded : form & BF_MASKED ? bf_encode_masked : bf_encode_dense;
+    if (form == BF_SEEDED) {
         planes->seed = bf_uint(reader, 0, UINT32_MAX);
         planes->dither = bf_uint(reader, 0, BF_POW2(23));
         return;
     }
-    if (form & MASKED) {
+    if (form & BF_MASKED) {
         bf_read_array(reader, &planes->mask, stored, 0, 1);
         if (planes->mask.base < 0) bf_fail(reader, BF_ERROR_BLOB); /* the encoder reads the mask's bits directly */
         stored = reader->status ? 0 : bf_sum(&planes->mask, stored);
     }
     reserve_scratch(model, BF_WORD_BITS + bits);
-    planes->odd = form & ODD;
+    planes->odd = form & BF_ODD;
     bf_read_array(reader, &planes->weights, stored, -127 >> planes->odd, 127 >> planes->odd);
     planes->shift = read_uint(reader, 0, 30);
     bf_read_array(reader, &planes->thresholds, bits, INT32_MIN >> planes->shift, INT32_MAX >> planes->shift);
@@ -178,24 +178,25 @@ static uint16_t id_of(uint32_t crc) { return (uint16_t)crc ? (uint16_t)crc : 1; 
 bf_status bf_load(bf_loaded *loaded, const uint8_t *blob, size_t max_bytes) {
     bf_model *model = &loaded->model;
     bf_reader reader = {blob, blob + max_bytes, model, BF_OK, 1, 0};
-    uint32_t bounds[CHANNELS + 1] = {0}, image_bytes = read_directory(&reader, bounds), crc = 0;
+    uint32_t bounds[BF_CHANNELS + 1] = {0}, image_bytes = read_directory(&reader, bounds), crc = 0;
     for (size_t i = 0; i < sizeof *loaded; i++) ((uint8_t *)loaded)[i] = 0;
-    for (unsigned section = SIGNAL; section < CHANNELS && !reader.status; section++) {
+    for (unsigned section = BF_SIGNAL; section < BF_CHANNELS && !reader.status; section++) {
         reader.at = blob + bounds[section - 1];
         reader.end = blob + bounds[section];
         /* A required section is read even if it is empty, which makes the load fail. */
-        if (reader.at == reader.end && section > FRONT_END && !(section == CLASSIFIER && model->n_classes)) continue;
+        int required = section <= BF_FRONT_END || (section == BF_CLASSIFIER && model->n_classes);
+        if (reader.at == reader.end && !required) continue;
         uint32_t hashed = bf_flash_crc(crc, reader.at, reader.end);
-        if (section <= HYPERPLANES) model->ids[BF_BITS] = model->ids[BF_FEATURES] = id_of(crc = hashed);
-        if (section == CODEBOOK) model->ids[BF_COMPACT] = id_of(hashed);
-        if (section == CLASSES) model->ids[BF_LABEL] = id_of(hashed);
-        if (section == SIGNAL) read_signal(&reader, model);
-        if (section == FRONT_END) read_front_end(&reader, loaded);
-        if (section == LANDMARKS) read_landmarks(&reader, model, &loaded->landmarks);
-        if (section == HYPERPLANES) read_hyperplanes(&reader, model, &loaded->hyperplanes);
-        if (section == CODEBOOK) read_codebook(&reader, model, &loaded->codebook);
-        if (section == CLASSES) read_classes(&reader, model);
-        if (section == CLASSIFIER && model->n_classes) read_classifier(&reader, loaded);
+        if (section <= BF_HYPERPLANES) model->ids[BF_BITS] = model->ids[BF_FEATURES] = id_of(crc = hashed);
+        if (section == BF_CODEBOOK) model->ids[BF_COMPACT] = id_of(hashed);
+        if (section == BF_CLASSES) model->ids[BF_LABEL] = id_of(hashed);
+        if (section == BF_SIGNAL) read_signal(&reader, model);
+        if (section == BF_FRONT_END) read_front_end(&reader, loaded);
+        if (section == BF_LANDMARKS) read_landmarks(&reader, model, &loaded->landmarks);
+        if (section == BF_HYPERPLANES) read_hyperplanes(&reader, model, &loaded->hyperplanes);
+        if (section == BF_CODEBOOK) read_codebook(&reader, model, &loaded->codebook);
+        if (section == BF_CLASSES) read_classes(&reader, model);
+        if (section == BF_CLASSIFIER && model->n_classes) read_classifier(&reader, loaded);
         if (reader.at != reader.end) bf_fail(&reader, BF_ERROR_BLOB);
     }
     if (reader.status) return reader.status; /* with no image, bf_open refuses the model too */

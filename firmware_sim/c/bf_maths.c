@@ -1,7 +1,7 @@
 /* Access to bit-packed arrays, which are read in place one byte at a time, and arithmetic that the stages share. */
 #include "bf_internal.h"
 
-#define CRC_RESIDUE 0x2144DF1Cu /* the CRC of any bytes that end with their own CRC */
+#define BF_CRC_RESIDUE 0x2144DF1Cu /* the CRC of any bytes that end with their own CRC */
 
 int32_t bf_at(const bf_array *array, uint32_t index) {
     unsigned width = array->width;
@@ -31,7 +31,7 @@ uint32_t bf_flash_crc(uint32_t crc, const uint8_t *start, const uint8_t *end) {
 }
 
 int bf_crc_matches(const uint8_t *image, uint32_t image_bytes) {
-    return image && bf_flash_crc(0, image, image + image_bytes) == CRC_RESIDUE;
+    return image && bf_flash_crc(0, image, image + image_bytes) == BF_CRC_RESIDUE;
 }
 
 /* The square root, rounded down. */

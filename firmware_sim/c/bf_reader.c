@@ -1,9 +1,9 @@
 /* Reads a blob's fields, for bf_load and for tree evaluation. docs/blob.md specifies them. */
 #include "bf_internal.h"
 
-#define MAX_ROWS (BF_POW2(24) - 1) /* so that cells can be numbered in 32 bits */
+#define BF_MAX_ROWS (BF_POW2(24) - 1) /* so that cells can be numbered in 32 bits */
 
-enum { RELATIVE = 1, SPARSE = 2 };
+enum { BF_RELATIVE = 1, BF_SPARSE = 2 };
 
 void bf_fail(bf_reader *reader, bf_status status) {
     if (reader->status == BF_OK) reader->status = status;
@@ -63,19 +63,19 @@ uint32_t bf_sum(const bf_array *array, uint32_t count) {
 
 /* Returns whether the tables are sparse. If they are, the caller must set their `find`. */
 int bf_read_tables(bf_reader *reader, bf_tables *tables, unsigned branches) {
-    unsigned form = (unsigned)bf_uint(reader, 0, RELATIVE | SPARSE), sparse = form & SPARSE;
+    unsigned form = (unsigned)bf_uint(reader, 0, BF_RELATIVE | BF_SPARSE), sparse = form & BF_SPARSE;
     uint32_t count = tables->count = bf_uint(reader, 0, BF_POW2(16)), total = 0;
     tables->find = NULL;
     tables->branches = branches;
-    tables->relative = form & RELATIVE;
+    tables->relative = form & BF_RELATIVE;
     bf_take(reader, 4); /* the scale, which only probabilities need */
     bf_read_array(reader, &tables->bias, branches, -BF_POW2(20), BF_POW2(20));
     bf_read_array(reader, &tables->widths, count, 1, 30);
     bf_read_array(reader, &tables->taps, bf_sum(&tables->widths, count), 0, (int32_t)reader->model->bits - 1);
-    if (sparse) bf_read_array(reader, &tables->rows, count, 0, MAX_ROWS);
+    if (sparse) bf_read_array(reader, &tables->rows, count, 0, BF_MAX_ROWS);
     for (uint32_t table = 0; table < count && !reader->status; table++) {
         total += (uint32_t)(sparse ? bf_at(&tables->rows, table) : BF_POW2(bf_at(&tables->widths, table)));
-        if (total > MAX_ROWS) bf_fail(reader, BF_ERROR_BLOB);
+        if (total > BF_MAX_ROWS) bf_fail(reader, BF_ERROR_BLOB);
     }
     if (sparse) bf_read_array(reader, &tables->patterns, total, 0, BF_POW2(30) - 1);
     bf_read_array(reader, &tables->cells, total * (branches - tables->relative), -BF_POW2(14), BF_POW2(14));

@@ -1,7 +1,7 @@
 /* The serial envelope: 0, COBS(length of address, address, frame, CRC), 0. docs/serial.md specifies it. */
 #include "bf_internal.h"
 
-#define MAX_ADDRESS_BYTES 64
+#define BF_MAX_ADDRESS_BYTES 64
 
 typedef struct {
     bf_writer writer;
@@ -26,8 +26,8 @@ static void put_stuffed(cobs_encoder *cobs, uint8_t byte) {
 size_t bf_envelope(uint8_t *envelope, size_t limit, const char *address, const uint8_t *frame, size_t frame_bytes) {
     cobs_encoder cobs = {{envelope, 0, limit}, 0, 0};
     size_t length = 0;
-    while (length <= MAX_ADDRESS_BYTES && address[length]) length++;
-    if (!length || length > MAX_ADDRESS_BYTES || !frame_bytes) return 0;
+    while (length <= BF_MAX_ADDRESS_BYTES && address[length]) length++;
+    if (!length || length > BF_MAX_ADDRESS_BYTES || !frame_bytes) return 0;
     bf_put(&cobs.writer, 0);
     bf_put(&cobs.writer, 0);
     cobs.block = 1;

@@ -4,7 +4,7 @@
  */
 #include "bf_internal.h"
 
-enum { TABLES, BORDER, ONE_VS_REST, SOLVED };
+enum { BF_TABLES, BF_BORDER, BF_ONE_VS_REST, BF_SOLVED };
 
 unsigned bf_evaluate_tree(bf_reader *reader, bf_device *device) {
     const bf_tree *tree = reader->model->tree;
@@ -12,19 +12,19 @@ unsigned bf_evaluate_tree(bf_reader *reader, bf_device *device) {
     for (unsigned node = classes; node < end && next >= classes && !reader->status; node++) {
         bf_array targets;
         bf_device *scored = node == next ? device : NULL;
-        unsigned kind = (unsigned)bf_uint(reader, TABLES, SOLVED);
-        unsigned branches = (unsigned)bf_uint(reader, 2, kind == BORDER ? 2 : classes);
+        unsigned kind = (unsigned)bf_uint(reader, BF_TABLES, BF_SOLVED);
+        unsigned branches = (unsigned)bf_uint(reader, 2, kind == BF_BORDER ? 2 : classes);
         bf_read_array(reader, &targets, branches, 0, (int32_t)end - 1);
         for (unsigned branch = 0; reader->checking && branch < branches; branch++) {
             unsigned target = (unsigned)bf_at(&targets, branch);
             if (target >= classes && target <= node) bf_fail(reader, BF_ERROR_BLOB);
         }
-        if (kind == SOLVED) {
+        if (kind == BF_SOLVED) {
             bf_fail(reader, BF_ERROR_FLOATS);
-        } else if (kind == TABLES) {
+        } else if (kind == BF_TABLES) {
             tree->tables(reader, branches, scored);
         } else {
-            tree->borders(reader, kind == BORDER, branches, scored);
+            tree->borders(reader, kind == BF_BORDER, branches, scored);
         }
         if (scored) next = (unsigned)bf_at(&targets, bf_argmax(scored->scores, branches));
     }
