@@ -94,7 +94,7 @@ int bf_put_compact(bf_batch *batch) {
     coder.codebook = sender->device->model->codebook;
     coder.bits = sender->device->model->bits;
     bf_writer *writer = coder.writer = &batch->writer;
-    coder.offsets = (int16_t *)BF_SCRATCH(sender->device);
+    coder.offsets = BF_CODER_OFFSETS(sender->device);
     while (batch->count) {
         unsigned count = batch->count;
         bf_put_header(batch, BF_COMPACT);

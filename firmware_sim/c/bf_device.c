@@ -1,6 +1,8 @@
 /* Lays a model out in RAM, collects samples into a window, and runs each stage on it. */
 #include "bf_internal.h"
 
+#define BF_GAP UINT32_MAX /* a value of `skip` that makes the next sample start a new window */
+
 /* C99 has no alignof, but the offset of `word` here is the alignment of a bf_word. */
 typedef struct {
     char before;
@@ -25,53 +27,60 @@ bf_status bf_open(bf_device **opened, const bf_model *model, void *ram, size_t r
     device->samples = (int16_t *)(BF_SCRATCH(device) + model->scratch_words);
     device->features = device->samples + (size_t)model->window * model->channels;
     device->code = (uint8_t *)(device->features + model->max_features);
+    bf_gap(device);
     *opened = device;
     return BF_OK;
 }
 
-void bf_gap(bf_device *device) {
-    device->filled = device->saturated = 0;
-    device->skip = 0;
-    device->number++;
-}
+void bf_gap(bf_device *device) { device->skip = BF_GAP; }
 
 int bf_push(bf_device *device, const int32_t *sample) {
     const bf_model *model = device->model;
     unsigned window = model->window, filled = device->filled;
     size_t channels = model->channels;
     int16_t *samples = device->samples;
+    if (device->skip == BF_GAP) {
+        device->skip = filled = device->saturated = 0;
+        device->number++; /* a gap takes a number, so only consecutive windows have consecutive numbers */
+    } else if (device->skip) {
+        device->skip--;
+        return 0;
+    }
     if (filled == window) {
         filled = model->hop < window ? window - (unsigned)model->hop : 0;
-        device->skip = model->hop + filled - window;
         const int16_t *overlap = samples + (window - filled) * channels;
         for (size_t i = 0; i < filled * channels; i++) samples[i] = overlap[i];
     }
-    if (device->skip) {
-        device->skip--;
-    } else {
-        if (device->saturated) device->saturated--; /* counts down until the saturated value leaves the window */
-        samples += filled++ * channels;
-        for (unsigned channel = 0; channel < channels; channel++) {
-            int32_t count = sample[channel];
-            if (model->convert) count = model->convert(model->sensors + channel * model->sensor_step, count);
-            if (count < INT16_MIN || count > INT16_MAX) {
-                count = count < 0 ? INT16_MIN : INT16_MAX;
-                device->saturated = window;
-            }
-            samples[channel] = (int16_t)count;
+    if (device->saturated) device->saturated--; /* counts down until the saturated value leaves the window */
+    samples += filled++ * channels;
+    device->filled = (uint16_t)filled;
+    for (unsigned channel = 0; channel < channels; channel++) {
+        int32_t count = sample[channel];
+        if (model->convert) count = model->convert(model->sensors + channel * model->sensor_step, count);
+        if (count < INT16_MIN || count > INT16_MAX) {
+            count = count < 0 ? INT16_MIN : INT16_MAX;
+            device->saturated = (uint16_t)window;
         }
+        samples[channel] = (int16_t)count;
     }
-    device->filled = filled;
     if (filled < window) return 0;
-    device->number++; /* a gap also takes a number, so only consecutive windows have consecutive numbers */
+    if (model->hop > window) device->skip = model->hop - window;
+    device->number++;
     return 1;
 }
 
-void bf_encode(bf_device *device) {
+bf_status bf_encode(bf_device *device) {
     const bf_model *model = device->model;
+    const volatile bf_device *live = device; /* an interrupt may push a sample meanwhile */
+    uint32_t number = live->number, encoded = 2 * number + (live->saturated != 0);
+    device->encoded = 0;
+    if (live->filled != model->window) return BF_ERROR_WINDOW;
     bf_measure(device);
+    if (live->filled != model->window || live->number != number) return BF_ERROR_WINDOW;
     if (model->landmarks) model->landmarks->run(device);
     model->encode(device);
+    device->encoded = encoded;
+    return BF_OK;
 }
 
 void bf_write_features(const bf_device *device, uint8_t *bytes) {
@@ -83,7 +92,9 @@ void bf_write_features(const bf_device *device, uint8_t *bytes) {
 
 void bf_encode_features(bf_device *device) { bf_write_features(device, device->code); }
 
-int bf_classify(bf_device *device) { return device->model->classify ? (int)device->model->classify(device) : -1; }
+int bf_classify(bf_device *device) {
+    return device->encoded && device->model->classify ? (int)device->model->classify(device) : -1;
+}
 
 char *bf_class_name(const bf_model *model, int index, char *name, size_t room) {
     size_t at = 0;

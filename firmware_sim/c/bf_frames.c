@@ -6,6 +6,7 @@
 #define BF_RAW 4
 #define BF_MAX_WINDOWS 255
 #define BF_MAX_BODY_BYTES ((uint32_t)BF_POW2(17))
+#define BF_MAX_STEP_BACK_MS 86400000u
 
 enum { BF_AGE, BF_SPACING, BF_HEARTBEAT, BF_OPTIONS };
 
@@ -30,7 +31,7 @@ bf_status bf_start(bf_sender *sender, bf_device *device, bf_kind kind, unsigned 
     for (size_t i = 0; i < sizeof *sender; i++) ((volatile uint8_t *)sender)[i] = 0; /* as in bf_open */
     if ((unsigned)kind > BF_LABEL || !model->ids[kind]) return BF_ERROR_KIND;
     sender->compact = kind == BF_COMPACT;
-    sender->kind = kind >= BF_FEATURES ? kind : model->hyperplanes ? BF_BITS : BF_FEATURES;
+    sender->kind = (uint8_t)(kind >= BF_FEATURES ? kind : model->hyperplanes ? BF_BITS : BF_FEATURES);
     sender->boot = boot & 3;
     sender->last_label = -1;
     sender->device = device;
@@ -41,38 +42,68 @@ bf_status bf_start(bf_sender *sender, bf_device *device, bf_kind kind, unsigned 
     return sender->room ? BF_OK : BF_ERROR_RAM;
 }
 
-static void remove_oldest(bf_sender *sender, size_t count) {
-    sender->waiting -= count;
-    const uint32_t *rest = sender->queue + count * sender->stride;
-    for (size_t i = 0; i < sender->waiting * sender->stride; i++) sender->queue[i] = rest[i];
+void bf_resume(bf_sender *sender, bf_device *device) {
+    sender->device = device;
+    sender->number = 0; /* the device numbers its windows afresh, from 2 */
 }
 
-void bf_queue(bf_sender *sender, uint32_t now_ms) {
-    if (!sender->room) return;
-    bf_device *device = sender->device;
-    int label = sender->kind == BF_LABEL || sender->heartbeat_s ? bf_classify(device) : -1;
-    uint32_t since_ms = now_ms - sender->queued_ms, period_ms = now_ms - sender->offered_ms;
-    sender->offered_ms = now_ms;
-    /* An unchanged label is not queued, unless the next window would come too late for the heartbeat. */
-    uint32_t heartbeat_ms = (uint32_t)1000 * sender->heartbeat_s;
-    if (heartbeat_ms && label >= 0 && label == sender->last_label && since_ms + period_ms <= heartbeat_ms) return;
-    if (sender->waiting == sender->room) {
+/* The time since the last window was offered. The clock may wrap, so a reading that is earlier than that window's looks
+ * almost 50 days later. It counts as no time at all. */
+static uint32_t elapsed_ms(const bf_sender *sender, uint32_t now_ms) {
+    return sender->offered_ms - now_ms <= BF_MAX_STEP_BACK_MS ? 0 : now_ms - sender->offered_ms;
+}
+
+/* A device that sends on change has nothing to gain by waiting, so one window makes its queue read as full. */
+static void set_queued(bf_sender *sender, size_t queued) {
+    sender->queued = queued;
+    sender->waiting = queued && sender->heartbeat_s ? sender->room : queued;
+}
+
+static void remove_oldest(bf_sender *sender, size_t count) {
+    set_queued(sender, sender->queued - count);
+    const uint32_t *rest = sender->queue + count * sender->stride;
+    for (size_t i = 0; i < sender->queued * sender->stride; i++) sender->queue[i] = rest[i];
+}
+
+static void append(bf_sender *sender, int follows, uint32_t since_ms) {
+    const bf_device *device = sender->device;
+    if (sender->queued == sender->room) {
         remove_oldest(sender, 1);
         sender->dropped++;
+        if (sender->peeked) sender->peeked--;
     }
-    uint32_t *entry = sender->queue + sender->waiting++ * sender->stride;
-    int follows = device->model->has_rate && device->number == sender->number + 1;
-    entry[BF_TIME] = sender->queued_ms = now_ms;
-    entry[BF_INTERVAL] = (follows ? 0 : 2 * (since_ms ? since_ms : 1)) | (device->saturated != 0);
-    sender->number = device->number;
-    sender->last_label = label;
+    uint32_t *entry = sender->queue + sender->queued * sender->stride;
+    set_queued(sender, sender->queued + 1);
+    entry[BF_TIME] = sender->queued_ms = sender->clock_ms;
+    entry[BF_INTERVAL] = (follows ? 0 : 2 * (since_ms ? since_ms : 1)) | (device->encoded & 1);
     uint8_t *body = (uint8_t *)(entry + BF_BODY);
     if (sender->kind == BF_FEATURES) {
         bf_write_features(device, body);
     } else {
         for (size_t i = 0; i < sender->body_bytes; i++) body[i] = device->code[i];
-        if (sender->kind == BF_LABEL) *body = (uint8_t)label;
+        if (sender->kind == BF_LABEL) *body = (uint8_t)sender->last_label;
     }
+}
+
+bf_status bf_queue(bf_sender *sender, uint32_t now_ms) {
+    if (!sender->room) return BF_ERROR_RAM;
+    bf_device *device = sender->device;
+    uint32_t number = device->encoded / 2, previous = sender->number;
+    if (!number || number == previous) {
+        sender->dropped++;
+        return BF_ERROR_WINDOW;
+    }
+    uint32_t period_ms = elapsed_ms(sender, now_ms), heartbeat_ms = (uint32_t)1000 * sender->heartbeat_s;
+    uint32_t since_ms = (sender->clock_ms += period_ms) - sender->queued_ms;
+    sender->offered_ms = now_ms;
+    sender->number = number;
+    int label = sender->kind == BF_LABEL || heartbeat_ms ? bf_classify(device) : -1;
+    /* An unchanged label is not queued, unless the next window would come too late for the heartbeat. */
+    if (!heartbeat_ms || label < 0 || label != sender->last_label || since_ms + period_ms > heartbeat_ms) {
+        sender->last_label = label;
+        append(sender, device->model->has_rate && number == previous + 1 && since_ms == period_ms, since_ms);
+    }
+    return BF_OK;
 }
 
 void bf_put_header(bf_batch *batch, unsigned kind) {
@@ -99,9 +130,9 @@ void bf_put_header(bf_batch *batch, unsigned kind) {
 
 /* Counts the windows from `first` that are evenly spaced: either each is one hop after the last, or each interval is
  * within 1/32 of the first interval. */
-static unsigned count_evenly_spaced(const bf_sender *sender, const uint32_t *first, size_t waiting) {
+static unsigned count_evenly_spaced(const bf_sender *sender, const uint32_t *first, size_t queued) {
     unsigned count = 1;
-    for (; count < waiting && count < BF_MAX_WINDOWS && !sender->heartbeat_s; count++) {
+    for (; count < queued && count < BF_MAX_WINDOWS && !sender->heartbeat_s; count++) {
         uint32_t first_interval = first[sender->stride + BF_INTERVAL] >> 1;
         uint32_t interval = first[count * sender->stride + BF_INTERVAL] >> 1;
         if (interval - first_interval + first_interval / 32 > first_interval / 32 * 2) break;
@@ -131,20 +162,38 @@ static size_t cap_to_max_body(size_t limit) {
     return limit;
 }
 
-size_t bf_frame(bf_sender *sender, uint8_t *frame, size_t limit, uint32_t now_ms) {
-    bf_batch batch = {{frame, 0, cap_to_max_body(limit)}, sender, sender->queue, 0, now_ms};
+size_t bf_peek(bf_sender *sender, uint8_t *frame, size_t limit, uint32_t now_ms) {
+    uint32_t clock_ms = sender->clock_ms + elapsed_ms(sender, now_ms);
+    bf_batch batch = {{frame, 0, cap_to_max_body(limit)}, sender, sender->queue, 0, clock_ms};
+    sender->framed = 0;
+    sender->status = BF_OK;
     /* A window that no longer fits together with its age would block the queue for ever, so it is dropped as soon as a
-     * later one fits. */
-    for (size_t skipped = 0; skipped < sender->waiting; skipped++, batch.first += sender->stride) {
-        batch.count = count_evenly_spaced(sender, batch.first, sender->waiting - skipped);
+     * later one is sent. */
+    for (size_t skipped = 0; skipped < sender->queued; skipped++, batch.first += sender->stride) {
+        batch.count = count_evenly_spaced(sender, batch.first, sender->queued - skipped);
         if ((sender->compact && sender->device->model->codebook->run(&batch)) || put_uncompressed(&batch)) {
-            remove_oldest(sender, skipped + batch.count);
-            sender->dropped += (uint32_t)skipped;
-            sender->seq++;
+            sender->framed = (uint8_t)batch.count;
+            sender->peeked = skipped + batch.count;
             return batch.writer.length;
         }
     }
+    if (sender->queued) sender->status = BF_ERROR_LIMIT;
     return 0;
+}
+
+void bf_sent(bf_sender *sender) {
+    if (!sender->framed) return;
+    remove_oldest(sender, sender->peeked);
+    /* This adds the skipped windows, and takes back any of the frame's own that a full queue has dropped since. */
+    sender->dropped += (uint32_t)sender->peeked - sender->framed;
+    sender->framed = 0;
+    sender->seq++;
+}
+
+size_t bf_frame(bf_sender *sender, uint8_t *frame, size_t limit, uint32_t now_ms) {
+    size_t length = bf_peek(sender, frame, limit, now_ms);
+    bf_sent(sender);
+    return length;
 }
 
 /* The bits of the IEEE 754 single-precision float that is nearest to thousandths / 1,000. */

@@ -35,6 +35,9 @@ BF_ASSERT(the_state_fits, sizeof(bf_device) <= BF_STATE_BYTES);
 
 /* The scores are the start of the scratch memory, which every stage uses in turn. */
 #define BF_SCRATCH(device) ((device)->scores)
+/* With a codebook, the scratch memory ends with an int16_t for each bit. Only the range coder uses those, so that
+ * making a frame disturbs no stage and no score. */
+#define BF_CODER_OFFSETS(device) ((device)->samples - (size_t)(device)->model->bits)
 
 int32_t bf_at(const bf_array *array, uint32_t index);
 uint32_t bf_crc(uint32_t crc, unsigned byte);
@@ -87,7 +90,7 @@ struct bf_batch {
     const bf_sender *sender;
     const uint32_t *first;
     unsigned count;
-    uint32_t now_ms;
+    uint32_t now_ms; /* on the sender's own clock */
 };
 
 void bf_put_header(bf_batch *batch, unsigned kind);

@@ -146,7 +146,6 @@ static void read_codebook(bf_reader *reader, bf_model *model, bf_codebook *codeb
     codebook->gain = read_uint(reader, 0, 7);
     bf_read_array(reader, &codebook->priors, codebook->rows * model->bits, -7, 7);
     model->codebook = codebook;
-    reserve_scratch(model, (model->bits + 1) / 2);
 }
 
 static void read_classes(bf_reader *reader, bf_model *model) {
@@ -200,6 +199,7 @@ bf_status bf_load(bf_loaded *loaded, const uint8_t *blob, size_t max_bytes) {
         if (reader.at != reader.end) bf_fail(&reader, BF_ERROR_BLOB);
     }
     if (reader.status) return reader.status; /* with no image, bf_open refuses the model too */
+    if (model->codebook) model->scratch_words += (model->bits + 1) / 2; /* BF_CODER_OFFSETS */
     model->code_bytes = (unsigned)((model->bits + 7) / 8);
     model->image = blob;
     model->image_bytes = image_bytes;

@@ -2,7 +2,8 @@
  *
  *     bf_open   once, to check a model and lay it out in your RAM
  *     bf_push   each sample; it returns 1 when a window is complete
- *     bf_encode that window, then bf_classify it, or bf_queue it and take a bf_frame
+ *     bf_encode that window, then bf_classify it, or bf_queue it
+ *     bf_peek   writes a frame of queued windows; call bf_sent when the radio has accepted it
  *
  * Link with --gc-sections (and compile with -ffunction-sections), so that unused code takes no flash.
  */
@@ -31,7 +32,9 @@ typedef enum {
     BF_ERROR_VERSION = 2, /* a model from a later release */
     BF_ERROR_FLOATS = 3,  /* a node of its tree needs floating point */
     BF_ERROR_RAM = 4,     /* the RAM is too small, or not aligned as a bf_word */
-    BF_ERROR_KIND = 5     /* the model cannot make such frames */
+    BF_ERROR_KIND = 5,    /* the model cannot make such frames */
+    BF_ERROR_WINDOW = 6,  /* there is no whole window to work on */
+    BF_ERROR_LIMIT = 7    /* windows are waiting, and not even one fits the frame */
 } bf_status;
 
 /* ---- Loading a model that is flashed separately. One from `bitfleet pack --format c` needs none of this. ---- */
@@ -77,9 +80,10 @@ struct bf_device {
     int16_t *features;  /* after bf_encode: n_features of them */
     uint8_t *code;      /* after bf_encode: code_bytes of sign bits */
     int32_t *scores;    /* after bf_classify: each class's score, or in a tree each branch's at the last node */
-    unsigned saturated; /* not 0 if the window holds a value beyond the model's range */
-    unsigned filled;
+    uint16_t saturated; /* not 0 if the window holds a value beyond the model's range */
+    uint16_t filled;
     uint32_t number, skip;
+    uint32_t encoded; /* 0 if there is no code; otherwise twice its window's number, plus 1 if that saturated */
 };
 
 /* All the RAM that bf_open needs, the window included. `bitfleet inspect` states the same number. */
@@ -91,13 +95,14 @@ bf_status bf_open(bf_device **device, const bf_model *model, void *ram, size_t r
 /* Takes one count for each channel. Returns 1 if that completes a window, which is valid until the next call. */
 int bf_push(bf_device *device, const int32_t *sample);
 
-/* Call this when samples were missed, for example during sleep. It discards the partial window. */
+/* Call this when samples were missed, for example during sleep. The next sample starts a new window. */
 void bf_gap(bf_device *device);
 
-/* Computes the features and the code of the window that bf_push has just completed. */
-void bf_encode(bf_device *device);
+/* Computes the features and the code of the window that bf_push has just completed. If there is none, or a later sample
+ * overwrites it before this has read it, this returns BF_ERROR_WINDOW and leaves no window encoded. */
+bf_status bf_encode(bf_device *device);
 
-/* Returns the index of the encoded window's class, or -1 if the model has only an encoder. */
+/* Returns the index of the encoded window's class, or -1 if no window is encoded or the model has only an encoder. */
 int bf_classify(bf_device *device);
 
 /* Writes a class's name in UTF-8, truncated to fit `room` bytes with its terminating zero. Returns `name`, which is
@@ -117,30 +122,50 @@ typedef enum {
  * A window's bytes are code_bytes for bits and compact codes, 2 * n_features for features, and 1 for a label. */
 #define BF_QUEUE_WORDS(windows, bytes) ((windows) * (2 + ((bytes) + 3) / 4))
 
-/* A queue of windows that are waiting to be sent. You may read the commented fields, and write only heartbeat_s. */
+/* A buffer size that is large enough for a frame of that many windows, with the longest header. */
+#define BF_FRAME_BYTES(windows, bytes) (16 + (windows) * (bytes))
+
+/* A queue of windows that are waiting to be sent. You may read the commented fields, and write the first two. Calls on
+ * one sender must not interrupt each other. Those that make a frame may interrupt any call on the device. */
 typedef struct {
     uint16_t heartbeat_s; /* if not 0, a window is queued only when its label changes, or at least this often */
-    unsigned kind, compact, boot, seq;
+    uint16_t seq;         /* the next frame's sequence number; restore it after a sleep that loses the sender */
+    uint8_t kind, compact, boot, framed;
+    bf_status status; /* after bf_peek or bf_frame: BF_ERROR_LIMIT if no queued window fitted, otherwise BF_OK */
     int last_label;
     bf_device *device;
     uint32_t *queue;
-    size_t room, body_bytes, stride;
-    size_t waiting;   /* windows in the queue */
-    uint32_t dropped; /* windows lost to a full queue, or too old for their age to fit a frame */
-    uint32_t number, queued_ms, offered_ms;
+    size_t room, body_bytes, stride, queued, peeked;
+    size_t waiting;   /* windows in the queue. With a heartbeat none should wait, so one counts as a full queue */
+    uint32_t dropped; /* windows lost to a full queue, to BF_ERROR_WINDOW, or to an age that did not fit a frame */
+    uint32_t number, clock_ms, queued_ms, offered_ms;
 } bf_sender;
 
 /* Sets up a sender. `boot` counts restarts, and its lowest two bits are sent. Keep that count in memory that survives a
- * restart, if you have any. */
+ * restart, if you have any. Waking from sleep is no restart if you restore `seq`. */
 bf_status bf_start(bf_sender *sender, bf_device *device, bf_kind kind, unsigned boot, uint32_t *queue,
                    size_t queue_bytes);
 
-/* Queues the encoded window, which ended at `now_ms` on a clock that may wrap. A full queue drops its oldest. */
-void bf_queue(bf_sender *sender, uint32_t now_ms);
+/* Call this in place of bf_start after a sleep that kept the sender and its queue, but not the device. `device` must
+ * have the same model open, and the clock must have run on. */
+void bf_resume(bf_sender *sender, bf_device *device);
 
-/* Moves into `frame` as many of the oldest windows as are evenly spaced and fit `limit` bytes, and returns the frame's
- * length. Returns 0, leaving the queue unchanged, if it is empty or no window fits. If `now_ms` is what bf_queue was
- * given for the frame's newest window, the frame is shorter, since it carries no age. */
+/* Queues the encoded window, which ended at `now_ms`. A full queue drops its oldest. Returns BF_ERROR_WINDOW if no new
+ * window has been encoded since the last call.
+ *
+ * The clock may wrap. Here and below, a time up to a day before the last call's counts as no time having passed. */
+bf_status bf_queue(bf_sender *sender, uint32_t now_ms);
+
+/* Writes into `frame` as many of the oldest windows as are evenly spaced and fit `limit` bytes, and returns the frame's
+ * length. The windows stay queued. Returns 0 if the queue is empty or no window fits; `status` tells which. If `now_ms`
+ * is what bf_queue was given for the frame's newest window, the frame is shorter, since it carries no age. */
+size_t bf_peek(bf_sender *sender, uint8_t *frame, size_t limit, uint32_t now_ms);
+
+/* Call this when the radio has accepted the frame that bf_peek last wrote. It removes that frame's windows from the
+ * queue, and advances `seq`. Windows may have been queued in between. */
+void bf_sent(bf_sender *sender);
+
+/* bf_peek and bf_sent in one, for a link that never refuses a frame. */
 size_t bf_frame(bf_sender *sender, uint8_t *frame, size_t limit, uint32_t now_ms);
 
 /* Writes a frame of raw samples for `bitfleet record`, which needs no model. Returns its length, or 0 if too long. */

@@ -27,7 +27,7 @@ def max_features(model: Model) -> int:
 
 
 def scratch_words(model: Model, classifier: bool) -> int:
-    """The size of the scratch memory. The stages use it in turn, so it is as large as the largest need."""
+    """The size of the scratch memory: the largest need of the stages, which use it in turn, plus the range coder's."""
     encoder, front_end = model.encoder, model.encoder.front_end
     blocks = sum(block.scratch_words(encoder.signal.n_channels) for block in front_end.config.blocks)
     needs = [len(front_end) * front_end.is_pooled + blocks]
@@ -36,9 +36,7 @@ def scratch_words(model: Model, classifier: bool) -> int:
         needs.append(encoder.n_features)
     if encoder.hyperplanes is not None and encoder.hyperplanes.seed is None:
         needs.append(_WORD_BITS + encoder.bits)
-    if model.codebook is not None:
-        needs.append(int16_per_bit)
     if classifier:
         has_borders = not all(isinstance(node.split, Tables) for node in model.tree.nodes)
         needs.append(len(model.classes) + int16_per_bit * (has_borders and encoder.hyperplanes is not None))
-    return max(needs)
+    return max(needs) + int16_per_bit * (model.codebook is not None)

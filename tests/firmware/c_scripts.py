@@ -24,7 +24,7 @@ RUNTIME = Path(_firmware_sim.__file__).parent / "c"
 SOURCES = sorted(RUNTIME.glob("*.c"))
 STRICT = ["-Wall", "-Wextra", "-Werror"]
 SANITISED = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-OK, BAD_BLOB, LATER_VERSION, NEEDS_FLOATS, BAD_RAM, BAD_KIND = range(6)
+OK, BAD_BLOB, LATER_VERSION, NEEDS_FLOATS, BAD_RAM, BAD_KIND, NO_WINDOW, OVER_LIMIT = range(8)
 
 
 def run(*command, **options):
@@ -63,6 +63,7 @@ class Script:
         for argument in ord(letter), *arguments:
             self.data += argument if isinstance(argument, bytes) else struct.pack("<I", int(argument) % 2**32)
         self.expect(**expected)
+        return self
 
     def expect(self, **expected):
         for name, value in expected.items():
@@ -103,6 +104,10 @@ class Script:
             self.expect(label=labels[i], scores=scores, saturated=0 if saturated is None else int(saturated[i]))
         return self
 
+    def push_only(self, counts):
+        """Push counts, and encode no window that they complete."""
+        return self.call("p", counts.size // self.model.encoder.signal.n_channels, counts.astype("<i4").tobytes())
+
     def start(self, kind, *, boot=0, heartbeat_s=0, windows=255, status=OK):
         body_bytes = {FrameKind.LABEL: 1, FrameKind.FEATURES: 2 * self.model.encoder.n_features}.get(
             kind, self.model.code_bytes
@@ -114,11 +119,12 @@ class Script:
         for window, time_ms in zip(windows, times_ms, strict=True):
             if gaps:
                 self.call("G")
-            self.push(window[None]).call("Q", time_ms)
+            self.push(window[None]).call("Q", time_ms, queue=OK)
         return self
 
-    def frame(self, limit, now_ms, frame, *, waiting=0, dropped=0):
-        self.call("F", limit, now_ms, frame=frame, waiting=waiting, dropped=dropped)
+    def frame(self, limit, now_ms, frame, *, waiting=0, dropped=0, peek=False):
+        status = OVER_LIMIT if waiting and not frame else OK
+        self.call("K" if peek else "F", limit, now_ms, frame=frame, status=status, waiting=waiting, dropped=dropped)
         return self
 
     def check(self, target):

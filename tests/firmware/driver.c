@@ -62,10 +62,10 @@ static void load(void) {
     model = &loaded.model;
 }
 
-static void push(void) {
+static void push(int encoding) {
     for (uint32_t count = read_word(); count; count--) {
         for (unsigned i = 0; i < model->channels; i++) sample[i] = (int32_t)read_word();
-        if (!bf_push(device, sample)) continue;
+        if (!bf_push(device, sample) || !encoding) continue;
         answer(device->samples, 2 * model->window * model->channels);
         bf_encode(device);
         answer(device->features, 2 * model->n_features);
@@ -91,9 +91,28 @@ static void exercise(void) {
     for (int kind = BF_BITS; kind <= BF_LABEL; kind++) {
         if (bf_start(&sender, device, (bf_kind)kind, 0, allocate(256), 256)) continue;
         bf_queue(&sender, 0);
+        bf_resume(&sender, device); /* so that the same window can be queued again */
         bf_queue(&sender, 10);
         bf_frame(&sender, allocate(51), 51, 20);
     }
+}
+
+static void run(void);
+
+/* A feature block that runs the script's next calls between the first two channels, as an interrupt might. */
+static unsigned channels_measured;
+static void interrupt(bf_pass *pass, const bf_block *block) {
+    (void)pass, (void)block;
+    if (channels_measured++ == 1) run();
+}
+
+static bf_status encode_interrupted(void) {
+    bf_block block = {interrupt, loaded.features.per_channel};
+    loaded.features.per_channel = &block;
+    channels_measured = 0;
+    bf_status status = bf_encode(device);
+    loaded.features.per_channel = block.next;
+    return status;
 }
 
 static void run(void) {
@@ -104,18 +123,27 @@ static void run(void) {
         if (call == 'O') answer_number(open_in(read_word()));
         if (call == 'T') answer_number(selftests[read_word()](device));
         if (call == 'X') exercise();
-        if (call == 'P') push();
+        if (call == 'P' || call == 'p') push(call == 'P');
+        if (call == 'D') answer_number(bf_encode(device));
+        if (call == 'I') answer_number(encode_interrupted());
+        if (call == 'V') answer(device->code, model->code_bytes), answer(device->scores, 4 * model->n_classes);
+        if (call == 'C') answer_number(bf_classify(device));
         if (call == 'G') bf_gap(device);
-        if (call == 'Q') bf_queue(&sender, read_word());
+        if (call == 'Q') answer_number(bf_queue(&sender, read_word()));
+        if (call == 'A') bf_sent(&sender);
+        if (call == 'W') bf_resume(&sender, device);
+        if (call == 'Z') sender.seq = (uint16_t)read_word();
+        if (call == 'B') length = read_word(), answer_number((int32_t)BF_FRAME_BYTES(length, model->code_bytes));
         if (call == 'S') {
             uint32_t kind = read_word(), boot = read_word(), heartbeat_s = read_word(), queue_bytes = read_word();
             answer_number(bf_start(&sender, device, (bf_kind)kind, boot, allocate(queue_bytes), queue_bytes));
             sender.heartbeat_s = (uint16_t)heartbeat_s;
         }
-        if (call == 'F') {
+        if (call == 'F' || call == 'K') {
             uint32_t limit = read_word(), now_ms = read_word();
             uint8_t *frame = allocate(limit);
-            answer(frame, bf_frame(&sender, frame, limit, now_ms));
+            answer(frame, (call == 'F' ? bf_frame : bf_peek)(&sender, frame, limit, now_ms));
+            answer_number(sender.status);
             answer_number((int32_t)sender.waiting);
             answer_number((int32_t)sender.dropped);
         }

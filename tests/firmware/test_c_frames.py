@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from c_scripts import BAD_KIND, BAD_RAM, Script, length_prefixed, python_frame, with_codebook
+from c_scripts import BAD_KIND, BAD_RAM, OK, OVER_LIMIT, Script, length_prefixed, python_frame, with_codebook
 from models import random_model, random_samples
 
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.envelope import wrap
 from bitfleet._edge.link.frames import Frame, FrameKind, pack_frame, parse_frame, write_raw
+from bitfleet._firmware_sim.export import ram_bytes
 
 MODEL = random_model(bits=48, window=8)
 WINDOWS = random_samples(MODEL.encoder.signal, 300)
@@ -61,7 +62,7 @@ def test_a_frame_says_if_any_of_its_windows_saturated(host):
     loud = WINDOWS[:1].astype(int) * 1000
     windows = np.concatenate([WINDOWS[:1], loud.clip(-32768, 32767).astype(np.int16), WINDOWS[1:2]])
     script = Script().open(MODEL).start(FrameKind.BITS).queue(windows[:1], [0]).push(loud, windows[1:2], [True])
-    script.call("Q", 1)
+    script.call("Q", 1, queue=OK)
     script.queue(windows[2:], [2]).frame(99, 2, python_frame(MODEL, FrameKind.BITS, windows, saturated=True))
     script.queue(WINDOWS[:1], [3]).frame(99, 3, bits_frame(slice(1), 1)).check(host)
 
@@ -84,7 +85,7 @@ def test_compact_frames_fill_their_limit_and_lose_no_window(host, limit):
     windows = np.concatenate([WINDOWS[:6].repeat(8, axis=0), WINDOWS[100:112]])
     script = Script().open(model).start(FrameKind.COMPACT).queue(windows, range(60))
     for _ in windows:
-        script.call("F", limit, 59, frame=None, waiting=None, dropped=0)
+        script.call("F", limit, 59, frame=None, status=OK, waiting=None, dropped=0)
     first, kinds = 0, set()
     for seq, data in enumerate(filter(None, script.check(host)[::2])):
         kinds.add(parse_frame(data).kind)
@@ -112,9 +113,63 @@ def test_an_encoder_alone_sends_the_same_frames_and_refuses_what_it_cannot_make(
         (FrameKind.COMPACT, 1, BAD_KIND),
         (FrameKind.BITS, 0, BAD_RAM),
     ):
-        script.start(kind, windows=windows, status=status).queue(WINDOWS[:1], [0]).frame(99, 0, b"")
+        script.start(kind, windows=windows, status=status).push(WINDOWS[:1])
+        script.call("Q", 0, queue=BAD_RAM).frame(99, 0, b"")
     script.start(FrameKind.RAW, status=BAD_KIND)
     script.start(FrameKind.BITS).queue(WINDOWS[:2], [0, 1]).frame(99, 1, bits_frame(slice(2))).check(host)
+
+
+@pytest.mark.parametrize("start", [0, 1000, 2**32 - 160])
+@pytest.mark.parametrize("early_ms", [1, 3_600_000])
+def test_a_clock_read_before_the_window_was_queued_adds_no_age(host, start, early_ms):
+    script = Script().open(MODEL).start(FrameKind.BITS).queue(WINDOWS[:2], [start, start + 160])
+    script.frame(14, start + 160 - early_ms, bits_frame(slice(1), age_ms=160), waiting=1)
+    script.frame(11, start + 160 - early_ms, bits_frame(slice(1, 2), 1)).check(host)
+
+
+def test_a_clock_that_is_set_back_keeps_the_windows_in_order_and_a_long_wait_keeps_its_age(host):
+    script = Script().open(MODEL).start(FrameKind.BITS)
+    script.queue(WINDOWS[:4], [3_600_000, 3_660_000, 1_000, 61_000], gaps=True)
+    script.frame(99, 62_000, bits_frame(slice(2), age_ms=61_000, spacing_ms=60_000), waiting=2)
+    days_40 = 40 * 86_400_000
+    script.frame(99, 61_000 + days_40, bits_frame(slice(2, 4), 1, age_ms=days_40, spacing_ms=60_000)).check(host)
+
+
+def test_a_frame_that_cannot_fit_says_so_and_the_stated_size_holds_the_longest_header(host):
+    script, far_ms = Script().open(MODEL).start(FrameKind.BITS), 1 << 29
+    longest = bits_frame(slice(2), age_ms=far_ms, spacing_ms=far_ms)
+    script.call("K", 10, 0, frame=b"", status=OK, waiting=0, dropped=0).queue(WINDOWS[:2], [0, far_ms], gaps=True)
+    script.call("K", 10, far_ms, frame=b"", status=OVER_LIMIT, waiting=2, dropped=0)
+    script.call("B", 2, size=len(longest)).frame(len(longest), 2 * far_ms, longest).check(host)
+
+
+def test_windows_stay_queued_until_the_radio_accepts_their_frame(host):
+    script = Script().open(MODEL).start(FrameKind.BITS).queue(WINDOWS[:2], [0, 160])
+    script.frame(99, 160, bits_frame(slice(2)), waiting=2, peek=True).queue(WINDOWS[2:3], [320])
+    script.frame(99, 320, bits_frame(slice(3)), waiting=3, peek=True).queue(WINDOWS[3:4], [480])
+    script.call("A").call("A")  # the second call has no frame to confirm
+    script.frame(99, 480, bits_frame(slice(3, 4), 1)).check(host)
+
+
+@pytest.mark.parametrize(("later", "dropped"), [(1, 0), (3, 0), (5, 2)])
+def test_a_queue_that_overflows_while_the_radio_is_busy_counts_only_the_windows_that_are_lost(host, later, dropped):
+    script = Script().open(MODEL).start(FrameKind.BITS, windows=3).queue(WINDOWS[:3], [0] * 3)
+    script.frame(99, 0, bits_frame(slice(3)), waiting=3, peek=True).queue(WINDOWS[3 : 3 + later], [0] * later)
+    script.call("A").frame(99, 0, bits_frame(slice(3 + dropped, 3 + later), 1), dropped=dropped).check(host)
+
+
+def test_a_restored_sequence_number_is_continued_and_wraps(host):
+    script = Script().open(MODEL).start(FrameKind.BITS).call("Z", 65_535)
+    script.queue(WINDOWS[:1], [0]).frame(99, 0, bits_frame(slice(1), 65_535))
+    script.queue(WINDOWS[:1], [0]).frame(99, 0, bits_frame(slice(1), 0)).check(host)
+
+
+def test_a_sender_that_is_kept_through_deep_sleep_keeps_its_windows_and_their_times(host):
+    script = Script().open(MODEL).start(FrameKind.BITS).queue(WINDOWS[:1], [0]).frame(99, 0, bits_frame(slice(1)))
+    for wake in 1, 2, 3:
+        script.call("O", ram_bytes(MODEL), status=OK).call("W").push(WINDOWS[: wake - 1])
+        script.queue(WINDOWS[wake : wake + 1], [60_000 * wake])
+    script.frame(99, 180_000, bits_frame(slice(1, 4), 1, spacing_ms=60_000)).check(host)
 
 
 def test_envelopes_match_pythons_and_fit_the_stated_buffer_size(host):

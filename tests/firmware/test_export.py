@@ -7,7 +7,18 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from c_scripts import HERE, SANITISED, STRICT, Script, any_model, check_model, length_prefixed, python_frame, run
+from c_scripts import (
+    HERE,
+    SANITISED,
+    SOURCES,
+    STRICT,
+    Script,
+    any_model,
+    check_model,
+    length_prefixed,
+    python_frame,
+    run,
+)
 from models import random_model, random_samples, random_windows
 from trees import random_tree_model
 
@@ -92,6 +103,23 @@ def test_two_models_link_into_one_program_despite_awkward_names(need, pack, comp
     )
     run(need(compiler[0]), *compiler[1:], "-pedantic", *STRICT, *folder.glob("*.c"), "-o", folder / "both")
     run(folder / "both")
+
+
+def test_every_constant_of_the_runtime_has_its_prefix_so_that_none_clashes_with_a_builds_own(need):
+    for path in SOURCES:
+        source = path.read_text()
+        names = re.findall(r"#define (\w+)", source)
+        names += re.findall(r"\b[A-Z]\w+", " ".join(re.findall(r"enum \{(.*?)\}", source, re.DOTALL)))
+        assert all(name.startswith("BF_") for name in names), path.name
+    run(need("gcc"), "-fsyntax-only", *STRICT, '-DVERSION="1.2"', "-DMAGIC=", "-DCHANNELS=6", "-DRAW=", *SOURCES)
+
+
+def test_the_example_has_room_for_a_frame_with_a_heartbeat(need, pack):
+    folder, windows = pack(MODEL, "out", "--format", "c"), random_samples(MODEL.encoder.signal, 1)
+    example = folder / "example.c"
+    example.write_text(example.read_text().replace("bf_encode(", "sender.heartbeat_s = 65535; bf_encode("))
+    frame = python_frame(MODEL, FrameKind.BITS, windows, heartbeat_s=65535)
+    assert outputs(build_example(need, folder), windows)[0] == [frame.hex()]
 
 
 def test_a_damaged_image_does_not_open_and_a_wrong_build_fails_its_self_test(need, pack):

@@ -148,6 +148,26 @@ def test_an_avr_with_its_16_bit_int_matches_python(need, tmp_path):
     script.check(drive)
 
 
+def build_for_uno(need, sketch, build, *options, flags=""):
+    build.mkdir()
+    paths = "-hardware", "/usr/share/arduino/hardware", "-hardware", "/usr/share/arduino-builder", "-tools", "/usr/bin"
+    flags += " -DDECIMAL_DIG=__DECIMAL_DIG__"  # Debian 12's core needs it
+    options += "-prefs", f"compiler.cpp.extra_flags={flags}", "-fqbn", "arduino:avr:uno", "-build-path", build
+    run(need("arduino-builder"), *paths, *options, sketch / f"{sketch.name}.ino")
+    return build / f"{sketch.name}.ino.elf"
+
+
+def test_the_arduino_sketch_links_where_the_tinyusb_library_defines_the_serial_port(need, pack, tmp_path):
+    """A stand-in for Adafruit's nRF52 core, which declares Serial. Only a sketch's #include links the library."""
+    sketch = pack(random_model(window=16, channels=2), "blinker", "--format", "arduino")
+    (library := tmp_path / "libraries" / "Adafruit_TinyUSB").mkdir(parents=True)
+    (library / "Adafruit_TinyUSB.h").touch()
+    (library / "serial.cpp").write_text("#include <Arduino.h>\nHardwareSerial &usb() { return Serial; }\n")
+    source = sketch / "blinker.ino"
+    source.write_text("HardwareSerial &usb();\n#define Serial usb()\n" + source.read_text())
+    assert build_for_uno(need, sketch, tmp_path / "build", "-libraries", library.parent, flags="-DUSE_TINYUSB").exists()
+
+
 def test_the_arduino_sketch_builds_for_an_uno_passes_its_self_test_and_sends_pythons_frames(need, pack, tmp_path):
     model = random_model(window=16, channels=2, rate_hz=500)
     sketch = pack(model, "blinker", "--format", "arduino", "--sensor-scale", "0.001", "--sensor-offset", "0.5")
@@ -155,21 +175,9 @@ def test_the_arduino_sketch_builds_for_an_uno_passes_its_self_test_and_sends_pyt
     # simavr shows a serial port's text, and none of its other bytes.
     in_hex = "[](uint8_t *at, size_t n) { while (n--) Serial.print(256 + *at++, HEX); Serial.println(); }"
     (sketch / "blinker.ino").write_text(source.replace("Serial.write", in_hex))
-    (build := tmp_path / "build").mkdir()
-    paths = "-hardware", "/usr/share/arduino/hardware", "-hardware", "/usr/share/arduino-builder", "-tools", "/usr/bin"
-    workaround = "-prefs", "compiler.cpp.extra_flags=-DDECIMAL_DIG=__DECIMAL_DIG__"  # Debian 12's core needs it
-    run(
-        need("arduino-builder"),
-        *paths,
-        *workaround,
-        "-fqbn",
-        "arduino:avr:uno",
-        "-build-path",
-        build,
-        sketch / "blinker.ino",
-    )
+    elf = build_for_uno(need, sketch, tmp_path / "build")
     at_rest = model.encoder.signal.quantise(np.full((1, 16, 2), 0.5))[0]
-    uno = need("simavr"), "-m", "atmega328p", "-f", "16000000", build / "blinker.ino.elf"
+    uno = need("simavr"), "-m", "atmega328p", "-f", "16000000", elf
     log = tmp_path / "uart"
     with log.open("w") as uart, started(*uno, stdout=subprocess.DEVNULL, stderr=uart):
         wait_until(lambda: log.read_text().count("\n") >= 3, "three frames")
