@@ -12,8 +12,9 @@ from bitfleet._edge.files import check_writable, write_atomically
 from bitfleet._edge.inference.model import Model
 from bitfleet._firmware_sim.export.intel_hex import intel_hex
 from bitfleet._firmware_sim.export.ram import STACK_BYTES, ram_bytes, window_bytes
-from bitfleet._firmware_sim.export.sensors import sensor_table, sensors_for, takes_whole_units
+from bitfleet._firmware_sim.export.sensors import sensor_table, sensors_for
 from bitfleet._firmware_sim.export.sources import Sources, identifier
+from bitfleet._firmware_sim.export.units import takes_whole_units
 
 __all__ = ["FORMATS", "STACK_BYTES", "Exported", "appended_bytes", "export", "ram_bytes", "window_bytes"]
 
@@ -53,7 +54,7 @@ def export(
     if form not in FORMATS:
         raise BitfleetError(f"firmware is exported as one of {', '.join(FORMATS)}, not {form!r}")
     blob, target, signal, notes = _device_image(model, classifier), Path(path), model.encoder.signal, []
-    if form != "hex" and not len(sensor_scale) and not len(sensor_offset) and takes_whole_units(signal):
+    if form != "hex" and not len(sensor_scale) and not len(sensor_offset) and takes_whole_units(model.encoder):
         sensor_scale = [1]
         notes.append("with no --sensor-scale, bf_push takes whole numbers in the units of the training data")
     sensors = sensors_for(signal, sensor_scale, sensor_offset)

@@ -16,7 +16,6 @@ from bitfleet._edge.inference.signal import Signal
 _FRACTION_BITS = 46
 _BIAS = 1 << 16
 _OUT_OF_RANGE = 1 << 16  # any count that int16 cannot hold
-_MIN_WHOLE_EXPONENT = -6  # the training data then reached about 128 units or more
 _MIN_INT32, _MAX_INT32 = 1 - (1 << 31), (1 << 31) - 1  # C has no literal for INT32_MIN
 
 
@@ -48,11 +47,6 @@ def sensors_for(signal: Signal, scales: Sequence[float], offsets: Sequence[float
     count = signal.n_channels
     pairs = zip(_per_channel("scale", scales, count), _per_channel("offset", offsets or [0], count), strict=True)
     return tuple(_sensor(signal, channel, scale, offset) for channel, (scale, offset) in enumerate(pairs))
-
-
-def takes_whole_units(signal: Signal) -> bool:
-    """Whether whole numbers are precise enough for every channel, as when the training data was in sensor counts."""
-    return bool(signal.exponents.min() >= _MIN_WHOLE_EXPONENT)
 
 
 def sensor_table(image: bytes, sensors: Sequence[Sensor]) -> bytes:

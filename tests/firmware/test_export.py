@@ -24,9 +24,13 @@ from trees import random_tree_model
 
 from bitfleet._edge.blob import encoder as encoder_section
 from bitfleet._edge.blob import image, load, save
+from bitfleet._edge.evaluation.dataset import Dataset
 from bitfleet._edge.fields import Key
 from bitfleet._edge.inference.blocks import Bands, FeatureConfig, Statistics
 from bitfleet._edge.inference.borders import NodeKind
+from bitfleet._edge.inference.encoder import Encoder
+from bitfleet._edge.inference.hyperplanes import Hyperplanes
+from bitfleet._edge.learn.encoder.scaling import fit_front_end, fit_signal
 from bitfleet._edge.link.frames import FrameKind
 from bitfleet._firmware_sim.export import appended_bytes, export
 
@@ -62,6 +66,33 @@ def test_a_model_of_data_in_counts_takes_those_counts_with_no_option(need, pack)
     model = replace(MODEL, encoder=replace(MODEL.encoder, signal=signal))
     counts = np.rint(random_windows(model, 40)).astype(int)
     assert outputs(build_example(need, pack(model, "out", "--format", "c")), counts)[1] == list(model.predict(counts))
+
+
+@pytest.mark.parametrize(
+    ("peaks", "at_rest", "refused"),
+    [((49, 56, 155), 0.05, True), ((400, 400, 400), 0.2, True), ((150, 150, 150), 8, False), ((4000,) * 3, 0.5, False)],
+)
+def test_whole_units_are_not_assumed_where_rounding_would_drown_the_quiet_windows(
+    need, pack, cli, tmp_path, peaks, at_rest, refused
+):
+    rng, moving = np.random.default_rng(0), np.arange(60) % 2 == 1
+    windows = rng.uniform(-1, 1, (60, 32, 3)) * np.where(moving[:, None, None], peaks, 2 * at_rest)
+    if not refused:
+        windows = np.rint(windows)
+    signal, config = fit_signal(Dataset(windows, moving)), FeatureConfig.of(Statistics(2))
+    rows = config.measure(signal.quantise(windows)[0]).T.astype(float)
+    front_end = fit_front_end(config, rows, np.ones(rows.shape[1], bool))
+    model = replace(MODEL, encoder=Encoder(signal, front_end, Hyperplanes.seeded(32, len(front_end), 0, 100)))
+    save(model, tmp_path / "m.bfm")
+    result = cli("pack", tmp_path / "m.bfm", "-o", tmp_path / "out", "--format", "c")
+    assert (result.exit_code == 2, "--sensor-scale 1" in " ".join(result.stderr.split())) == (refused, refused)
+    if refused:
+        assert (model.predict(np.rint(windows)) != model.predict(windows)).any()
+        assert not (tmp_path / "out").exists()
+        pack(model, "out", "--format", "c", "--sensor-scale", 2**-10)
+    counts = np.rint(windows * (1024 if refused else 1)).astype(int)
+    labels = model.predict(counts / (1024 if refused else 1))
+    assert outputs(build_example(need, tmp_path / "out"), counts)[1] == list(labels)
 
 
 def test_exported_layouts_run_as_python_does_and_pass_their_self_tests(need, pack):
