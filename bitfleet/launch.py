@@ -1,5 +1,6 @@
-"""Runs child processes, such as the gateway, that never outlive their `with` block."""
+"""Runs child processes, such as the gateway, that never outlive their `with` block or this process."""
 
+import ctypes
 import os
 import signal
 import socket
@@ -7,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -18,6 +19,7 @@ PYTHON = sys.executable, "-P"
 
 _START_TIMEOUT_S = 180  # a cold start compiles the kernels
 _STOP_TIMEOUT_S = 20
+_PR_SET_PDEATHSIG = 1
 
 
 @contextmanager
@@ -32,7 +34,14 @@ def child_process(
     with ExitStack() as stack, log.open("ab") as output:
         previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
-            process = subprocess.Popen(command, env=variables, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+            process = subprocess.Popen(
+                command,
+                env=variables,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                preexec_fn=_dying_with_this_thread(),  # noqa: PLW1509  It takes no lock, so threads cannot deadlock it.
+            )
             stack.callback(_stop, process)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, previous_mask)
@@ -68,6 +77,20 @@ def running_gateway(
             if ready and not _wait_until_online(process, notify_socket):
                 raise BitfleetError(f"the gateway did not start: {log_tail(log)}")
             yield process
+
+
+def _dying_with_this_thread() -> Callable[[], None] | None:
+    """What a child calls so that Linux kills it when this thread ends, even if that is by SIGKILL."""
+    if sys.platform != "linux":
+        return None
+    prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
+
+    def request() -> None:
+        prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+        if os.getppid() != parent:  # it died before the request
+            os._exit(1)
+
+    return request
 
 
 def _stop(process: "subprocess.Popen[bytes]") -> None:

@@ -109,3 +109,27 @@ def test_a_signal_during_training_leaves_nothing_behind(tmp_path, need, stop_sig
         process.send_signal(stop_signal)
         assert process.stderr.read() == ""
     assert process.returncode == 130
+
+
+def running_in_group(group):
+    """How many processes of a process group are alive. A dead orphan stays a zombie until init collects it."""
+    count = 0
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            state, _, its_group = path.read_text().rpartition(")")[2].split()[:3]
+            count += int(its_group) == group and state != "Z"
+    return count
+
+
+def test_sigkill_takes_the_broker_and_the_gateway_with_it(tmp_path, demo_blob, need):
+    command = [sys.executable, "-c", RUN_PRETRAINED, str(demo_blob), "demo", "--seconds", "600"]
+    environment = {**os.environ, "TMPDIR": str(tmp_path), "PATH": str(Path(need("mosquitto")).parent)}
+    with subprocess.Popen(command, env=environment, start_new_session=True, stdout=subprocess.PIPE) as process:
+        try:
+            next(line for line in process.stdout if b"mosquitto_sub" in line)
+            assert running_in_group(process.pid) == 3
+            process.kill()
+            wait_until(lambda: not running_in_group(process.pid), "the children to die")
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
