@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from bitfleet._edge.arrays import Floats, Samples
 from bitfleet._edge.errors import BitfleetError
+from bitfleet._edge.fields import MAX_UINT
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.link.frames import Frame, pack_frame
 from bitfleet._firmware_sim.hardware import Battery, Hardware
@@ -64,6 +65,7 @@ class Device:
     ) -> None:
         self.schedule, self.hardware = checked_schedule(model, policy or Policy(), link), hardware or Hardware()
         self.battery = Battery(self.hardware)
+        """An estimate of the charge drawn. It never stops the device, whose samples may come from a real sensor."""
         self.measured = self.sent = self.reboots = 0
         self.dropped: Counter[str] = Counter()
         """How many windows were measured and will never be sent, for each cause."""
@@ -102,9 +104,7 @@ class Device:
         """Take the window that ends at `due_s`, shaped (samples, channels). `feed` calls this for each window."""
         schedule, now_s = self.schedule, self.due_s
         self._sleep_until(now_s)
-        if self.battery.flat:
-            self.due_s += self._spacing_s * self.clock_scale
-        elif now_s >= self._reboot_s:
+        if now_s >= self._reboot_s:
             self.reboot()
         else:
             self.battery.measure(min(self._spacing_s, schedule.window_s), schedule.instructions)
@@ -135,17 +135,17 @@ class Device:
     @property
     def wake_s(self) -> float:
         """When the device next has work: a call to `measure` if this equals `due_s`, otherwise to `transmit`."""
-        return min(self.due_s, self._radio_free_s) if self._queue and not self.battery.flat else self.due_s
+        return min(self.due_s, self._radio_free_s) if self._queue else self.due_s
 
     def transmit(self, now_s: float) -> None:
         """Send the buffered frames that may start by `now_s`."""
         link = self.schedule.link
-        while self._queue and not self.battery.flat:
+        while self._queue:
             frame, windows, ready_s = self._queue[0]
             if (start_s := max(ready_s, self._radio_free_s)) > now_s:
                 return
-            packed = pack_frame(frame._replace(age_ms=round((start_s - windows[-1].end_s) / self.clock_scale * 1000)))
-            if len(packed) > link.payload_bytes:
+            age_ms = round((start_s - windows[-1].end_s) / self.clock_scale * 1000)
+            if age_ms > MAX_UINT or len(packed := pack_frame(frame._replace(age_ms=age_ms))) > link.payload_bytes:
                 self.dropped["no room for its age"] += len(self._queue.popleft().windows)
                 continue
             numbers = range(windows[0].number, windows[-1].number + 1)

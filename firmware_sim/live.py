@@ -2,13 +2,12 @@
 
 import queue
 import sched
-import statistics
 import time
-from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from operator import attrgetter
 
 import numpy as np
 from paho.mqtt.client import MQTTMessage
@@ -16,15 +15,14 @@ from paho.mqtt.client import MQTTMessage
 from bitfleet._edge.arrays import Ints
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.evaluation.dataset import Dataset
-from bitfleet._edge.inference.model import UNKNOWN, Model
-from bitfleet._edge.link import serialisation
+from bitfleet._edge.inference.model import Model
 from bitfleet._edge.link.broker import Broker, connected
-from bitfleet._edge.link.frames import parse_frame
 from bitfleet._edge.link.topics import Topics
 from bitfleet._firmware_sim.device import Device, SentFrame
 from bitfleet._firmware_sim.fleet import FleetSpec, replay_order, true_classes
 from bitfleet._firmware_sim.medium import DELIVERED, Medium
 from bitfleet._firmware_sim.policy import SendSchedule
+from bitfleet._firmware_sim.scoreboard import Score, Scoreboard
 from bitfleet._firmware_sim.trace import record_trace
 from bitfleet._firmware_sim.transports import Transport
 
@@ -32,7 +30,6 @@ MAX_LIVE_DEVICES = 50_000
 
 _TICK_S = 0.25
 _RESULT_TIMEOUT_S = 5
-_MAX_PENDING_RESULTS = 200_000
 
 
 @dataclass
@@ -45,15 +42,7 @@ class LiveDeviceStats:
     raw_bytes: int = 0
     """The size that the windows sent would have as 16-bit samples."""
     delivered: int = 0
-    classified: int = 0
-    scored: int = 0
-    """How many classified windows have a known true label."""
-    correct: int = 0
-    true_label: str = ""
-    """The true label of the newest window that has a result."""
-    reported_label: str = ""
-    """The gateway's label for that window."""
-    latency_ms: float | None = None
+    score: Score = field(default_factory=Score)
 
 
 @dataclass(frozen=True)
@@ -75,7 +64,8 @@ class LiveResult:
     late_s: float
     """The furthest that this machine fell behind the fleet's clock."""
     battery_days: float
-    """The battery life on the link that drains batteries fastest."""
+    """The battery life on the link that drains batteries fastest. It is estimated as in virtual time, from a whole pass
+    through the recordings, since a short run holds too few frames."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,20 +101,17 @@ class LiveFleet:
             raise BitfleetError(f"a live fleet has at most {MAX_LIVE_DEVICES:,} devices, not {fleet.devices:,}")
         self._dataset, self._fleet, self._transport = dataset, fleet, transport
         self._truth, classes = true_classes(dataset, model.classes)
-        self._class_names = [*map(str, classes), ""]  # An unlabelled window has class -1, and so the empty name.
-        self._model_labels = {UNKNOWN, *map(str, model.classes)}
+        self._scoreboard = Scoreboard(classes, model.classes, _RESULT_TIMEOUT_S)
         self._random = np.random.default_rng(fleet.seed)
         self._started, self._late_s, self._subscribed = time.monotonic(), 0.0, False
         self._events = sched.scheduler(lambda: self.now_s)
         self._results: queue.SimpleQueue[MQTTMessage] = queue.SimpleQueue()
-        self._pending: OrderedDict[tuple[str, int, int], tuple[LiveDeviceStats, Ints, float]] = OrderedDict()
-        """Frames that await a result, by (device, boot, seq): the sender, the true classes and the time of handover."""
-        self._latencies_ms: deque[float] = deque(maxlen=10_000)
         self._members: list[_FleetMember] = []
         self._battery_days = np.inf
         for link, count in fleet.groups():
             self._add_devices(SendSchedule(model, fleet.policy, link), count, name_prefix)
         self.device_stats = [member.stats for member in self._members]
+        self._stats_by_name = {stats.name: stats for stats in self.device_stats}
 
     @property
     def now_s(self) -> float:
@@ -151,17 +138,17 @@ class LiveFleet:
         """The fleet's figures so far."""
 
         def total(name: str) -> int:
-            return sum(getattr(stats, name) for stats in self.device_stats)
+            return sum(map(attrgetter(name), self.device_stats))
 
         return LiveResult(
             devices=len(self.device_stats),
             sent=total("sent"),
             delivered=total("delivered"),
-            classified=total("classified"),
-            accuracy=total("correct") / scored if (scored := total("scored")) else None,
+            classified=total("score.classified"),
+            accuracy=total("score.correct") / scored if (scored := total("score.scored")) else None,
             sent_bytes=total("sent_bytes"),
             raw_bytes=total("raw_bytes"),
-            latency_ms=statistics.median(self._latencies_ms) if self._latencies_ms else None,
+            latency_ms=self._scoreboard.median_latency_ms,
             late_s=self._late_s,
             battery_days=self._battery_days,
         )
@@ -193,7 +180,8 @@ class LiveFleet:
             self._events.enterabs(min(self.now_s + _TICK_S, self._fleet.seconds), 0, self._tick, (tick,))
 
     def _schedule_wake(self, member: _FleetMember) -> None:
-        if (wake_s := member.clock_offset_s + member.device.wake_s) < self._fleet.seconds:
+        wake_s = member.clock_offset_s + member.device.wake_s
+        if wake_s < self._fleet.seconds and not member.device.battery.flat:
             self._events.enterabs(wake_s, 1, self._wake, (member,))
 
     def _wake(self, member: _FleetMember) -> None:
@@ -231,35 +219,19 @@ class LiveFleet:
             return
         stats.delivered += 1
         if self._subscribed:
-            frame, truth = parse_frame(sent.frame), self._truth[[member.row(window) for window in sent.windows]]
-            self._pending[stats.name, frame.boot, frame.seq] = stats, truth, handed_over_at
-            if len(self._pending) > _MAX_PENDING_RESULTS:
-                self._pending.popitem(last=False)
+            truth = self._truth[[member.row(window) for window in sent.windows]]
+            self._scoreboard.expect(stats.name, sent.frame, truth, handed_over_at)
 
     def _wait_for_results(self) -> None:
-        """Score results until none is pending, or until none for this fleet has arrived within the timeout."""
-        deadline = self.now_s + _RESULT_TIMEOUT_S
-        while self._pending and self.now_s < deadline:
+        """Score results until every frame has one and they stop coming, or until none has come within the timeout."""
+        last_s = self.now_s
+        while self.now_s < last_s + (_RESULT_TIMEOUT_S if self._scoreboard.unanswered else _TICK_S):
             with suppress(queue.Empty):
                 if self._score(self._results.get(timeout=_TICK_S)):
-                    deadline = self.now_s + _RESULT_TIMEOUT_S
+                    last_s = self.now_s
 
     def _score(self, message: MQTTMessage) -> bool:
-        """Count a result if it is the first for a pending frame and has this model's labels. Return whether it was."""
-        try:
-            result = serialisation.unpack(bytes(message.payload))
-            labels = [str(label) for label in result.get("labels", [result["label"]])]
-            key = result["device"], result["boot"], result["seq"]
-            stats, truth, handed_over_at = self._pending[key]
-        except (ValueError, KeyError, TypeError):  # Any client may publish on these topics.
-            return False
-        if len(labels) != len(truth) or not self._model_labels.issuperset(labels):
-            return False
-        del self._pending[key]
-        stats.classified += 1
-        stats.scored += int(np.count_nonzero(truth >= 0))
-        stats.correct += sum(self._class_names[true] == label for true, label in zip(truth, labels, strict=True))
-        stats.true_label, stats.reported_label = self._class_names[truth[-1]], labels[-1]
-        stats.latency_ms = 1000 * (message.timestamp - handed_over_at)
-        self._latencies_ms.append(stats.latency_ms)
-        return True
+        """Count a result if it is for a frame of this fleet. Return whether it was."""
+        if (device := self._scoreboard.add(bytes(message.payload), message.timestamp)) is not None:
+            self._stats_by_name[device].score = self._scoreboard.score(device)
+        return device is not None

@@ -3,6 +3,7 @@
 The frames are parsed as a gateway parses them, so sizes, times and labels all come from the real bytes.
 """
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -46,8 +47,8 @@ class Trace:
     """The charge drawn in one pass through the trace."""
     measured: int
     """How many windows are measured in one pass."""
-    dropped: int
-    """How many of the measured windows the device drops."""
+    dropped: Counter[str]
+    """How many of the measured windows the device drops, for each cause."""
 
     @property
     def seconds(self) -> float:
@@ -69,8 +70,8 @@ class Trace:
 def record_trace(schedule: SendSchedule, hardware: Hardware, dataset: Dataset, seed: int) -> Trace:
     """Run one device over the recordings, so that it measures each of the chosen windows equally often."""
     order, per_frame = _choose_windows(schedule, len(dataset)), schedule.policy.per_frame
-    # Drift and battery life are applied to the fleet later, so this device has an exact clock and never runs flat.
-    ideal = replace(hardware, drift_ppm=0, battery_mah=1e12, self_discharge=0)
+    # Drift is applied to the fleet later, so this device has an exact clock.
+    ideal = replace(hardware, drift_ppm=0)
     frames: list[SentFrame] = []
     device = Device(schedule.model, frames.append, schedule.policy, schedule.link, ideal, seed=seed)
     first_s, target_windows = device.due_s, 0
@@ -84,7 +85,7 @@ def record_trace(schedule: SendSchedule, hardware: Hardware, dataset: Dataset, s
         raise BitfleetError("these devices reboot before they can fill a frame; lower reboots_per_day")
     device.flush()
     seconds = device.due_s - first_s
-    battery = replace(device.battery, hardware=hardware, sleep=0)
+    battery = replace(device.battery, sleep=0)
     battery.idle(seconds)
 
     truth, classes = true_classes(dataset, schedule.model.classes)
@@ -111,7 +112,7 @@ def record_trace(schedule: SendSchedule, hardware: Hardware, dataset: Dataset, s
         ages_s=np.array(ages_s),
         battery=battery,
         measured=device.measured,
-        dropped=device.dropped.total(),
+        dropped=+device.dropped,
     )
 
 

@@ -1,7 +1,7 @@
 """Run a fleet in virtual time, once for each kind of frame, and report its delivery, accuracy and battery life."""
 
 from bisect import bisect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -45,13 +45,15 @@ class FleetMetrics:
     spacing_s: float
     """The time between measured windows."""
     dropped_share: float
-    """The share of the measured windows that were lost to a reboot or a full buffer."""
+    """The share of the measured windows that devices dropped: at a reboot, from a full buffer, or for want of room
+    in a frame for their age."""
     latency_s: float | None
     """The mean time from the end of a window until it arrives."""
     worst_latency_s: float | None
     airtime_ms: float
     """The mean airtime of one frame."""
     airtime_s_per_day: float
+    """The mean over all devices, whichever link they are on."""
     battery_days: float
     """The battery life on the link that drains batteries fastest."""
     current_ua: dict[str, float]
@@ -106,6 +108,7 @@ class _FleetRun:
         random = np.random.default_rng(fleet.seed)
         self._replays = [_replay(trace, count, fleet, random) for trace, count in traces]
         self.metrics = _metrics(self._replays)
+        self.drop_causes = sorted({cause for trace, _ in traces for cause in trace.dropped})
         self.links = {replay.trace.link.name: _metrics([replay]) for replay in self._replays}
 
     def delivery_at(self, devices: float) -> float:
@@ -139,20 +142,30 @@ def compare_kinds(model: Model, dataset: Dataset, fleet: FleetSpec) -> VirtualRe
 
 
 def _notes(run: _FleetRun, schedule: SendSchedule, fleet: FleetSpec) -> Iterator[str]:
-    metrics, aloha_links = run.metrics, [link for link, _ in fleet.groups() if link.collides]
-    if schedule.requested_spacing_s < 0.97 * metrics.spacing_s:
+    """Remarks on the requested kind of frame. Each names its links, since a mixed fleet's means can hide them."""
+
+    def by_link(figures: Mapping[str, float], unit: str) -> str:
+        return ", ".join(f"{float(f'{value:.3g}'):,g} {unit} on {link}" for link, value in figures.items())
+
+    metrics, links, requested_s = run.metrics, run.links.items(), schedule.requested_spacing_s
+    aloha_links = [link.name for link, _ in fleet.groups() if link.collides]
+    if slowed := {link: each.spacing_s for link, each in links if requested_s < 0.97 * each.spacing_s}:
         yield (
-            f"The link cannot carry a window every {schedule.requested_spacing_s:.3g} s, so devices skip some and "
-            f"measure one every {metrics.spacing_s:.3g} s."
+            f"To fit the link, devices skip windows and measure one every {by_link(slowed, 's')}, "
+            f"not every {requested_s:.3g} s."
         )
     if metrics.dropped_share:
-        yield f"{metrics.dropped_share:.1%} of the measured windows were lost to reboots and full buffers."
-    if metrics.battery_days * 24 < fleet.hours:
-        yield f"Batteries run flat after {metrics.battery_days * 24:.3g} hours, and those devices stop sending."
+        yield f"Devices dropped {metrics.dropped_share:.1%} of the measured windows ({', '.join(run.drop_causes)})."
+    if flat := {link: each.battery_days * 24 for link, each in links if each.battery_days * 24 < fleet.hours}:
+        yield f"Batteries run flat after {by_link(flat, 'hours')}, and those devices stop sending."
     if metrics.battery_days > _AGEING_YEARS * 365:
         yield f"Battery life counts only the charge drawn. Beyond {_AGEING_YEARS} years, a cell may fail of age first."
-    if any(run.links[link.name].airtime_s_per_day > _FAIR_USE_S for link in aloha_links):
-        yield f"These devices exceed The Things Network's fair use limit of {_FAIR_USE_S} s of airtime per day."
+    airtimes_s = {link: run.links[link].airtime_s_per_day for link in aloha_links}
+    if excessive := {link: airtime_s for link, airtime_s in airtimes_s.items() if airtime_s > _FAIR_USE_S}:
+        yield (
+            f"The Things Network's fair use limit is {_FAIR_USE_S} s of airtime per day. With {schedule.send} frames, "
+            f"a device exceeds it and takes {by_link(excessive, 's')}."
+        )
     if len(aloha_links) < len(run.links):
         yield "The gateway's capacity counts only airtime. A real gateway also limits its number of connections."
     if not schedule.model.encoder.signal.rate_hz:
@@ -211,7 +224,7 @@ def _metrics(replays: Sequence[_LinkReplay]) -> FleetMetrics:
         windows_per_frame=rate([trace.windows.sum() for trace in traces]) / frame_rate,
         period_s=1 / frame_rate,
         spacing_s=1 / window_rate,
-        dropped_share=rate([trace.dropped for trace in traces]) / window_rate,
+        dropped_share=rate([trace.dropped.total() for trace in traces]) / window_rate,
         latency_s=_ratio(sum(replay.latency_sum_s for replay in replays), windows_delivered),
         worst_latency_s=float(max(replay.worst_latency_s for replay in replays)) if windows_delivered else None,
         airtime_ms=1000 * airtime_share / frame_rate,

@@ -54,7 +54,7 @@ class ProgressPrinter:
         self._stderr, self._next_s, self._has_result = stderr, float(_PRINT_INTERVAL_S), False
 
     def __call__(self, fleet: LiveFleet) -> None:
-        is_first_result = not self._has_result and any(stats.classified for stats in fleet.device_stats)
+        is_first_result = not self._has_result and any(stats.score.classified for stats in fleet.device_stats)
         if is_first_result or fleet.now_s >= self._next_s:
             say(f"{fleet.now_s:4.0f} s  {_totals(fleet.result())}", stderr=self._stderr)
             self._next_s, self._has_result = fleet.now_s + _PRINT_INTERVAL_S, self._has_result or is_first_result
@@ -96,12 +96,13 @@ def _table(devices: Sequence[LiveDeviceStats]) -> Table:
         padding=0,
     )
     for stats in devices:
+        score = stats.score
         table.add_row(
             stats.name,
-            printable(stats.true_label),
-            Text(printable(stats.reported_label), "green" if stats.reported_label == stats.true_label else "red"),
-            f"{stats.correct / stats.scored:.0%}" if stats.scored else "",
+            printable(score.true_label),
+            Text(printable(score.reported_label), "green" if score.reported_label == score.true_label else "red"),
+            f"{score.correct / score.scored:.0%}" if score.scored else "",
             f"{stats.sent_bytes:,}/{stats.raw_bytes:,}",
-            "" if stats.latency_ms is None else f"{stats.latency_ms:.{int(stats.latency_ms < 100)}f} ms",
+            "" if score.latency_ms is None else f"{score.latency_ms:.{int(score.latency_ms < 100)}f} ms",
         )
     return table

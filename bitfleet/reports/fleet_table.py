@@ -53,7 +53,7 @@ def kinds_table(result: VirtualResult) -> HeaderAndRows:
 
 def links_table(result: VirtualResult) -> HeaderAndRows:
     """A table with a row for each link of a mixed fleet."""
-    names = ["Window spacing", "Delivered", "Airtime per frame", "Battery, days"]
+    names = ["Window spacing", "Delivered", "Airtime per day", "Battery, days"]
     rows = [
         [link, f"{metrics.devices:,}", *(_ROWS[name](metrics) for name in names)]
         for link, metrics in result.links.items()

@@ -169,6 +169,51 @@ def test_in_an_outage_the_newest_frames_are_buffered_and_then_state_their_age(mo
     )
 
 
+@given(
+    st.sampled_from([Policy("bits"), Policy("compact", 3), Policy("bits", 2, 3), Policy("label", heartbeat_s=30)]),
+    st.sampled_from(["plain", "lora-eu868-sf7"]),
+    st.lists(st.integers(1, 200) | st.sampled_from(["flush", "reboot", "early", "offline", "online"]), max_size=20),
+)
+def test_no_order_of_calls_gives_a_window_a_wrong_time(model, policy, link, calls):
+    sent, state, fed = [], "online", 0
+
+    def uplink(sent_frame):
+        if state == "offline":
+            raise ConnectionError
+        sent.append(sent_frame)
+
+    device = Device(model, uplink, policy, LINKS[link], NO_DRIFT)
+    for call in calls:
+        if isinstance(call, int):
+            device.feed(np.zeros((call, 3)))
+            fed += call
+        elif call == "early":
+            device.transmit(fed / 50 - 0.001)
+        elif call in ("flush", "reboot"):
+            getattr(device, call)()
+        else:
+            state = call
+    for sent_frame in sent:
+        frame, count = parse_frame(sent_frame.frame), len(sent_frame.ends_s)
+        times = sent_frame.time_s - frame.age_ms / 1000 - (frame.spacing_ms / 1000 or 0.64) * np.arange(count)[::-1]
+        assert times == pytest.approx(sent_frame.ends_s, abs=0.001)
+
+
+def test_a_frame_too_old_to_state_its_age_is_counted_and_does_not_block_the_next(model):
+    sent, week_s = [], 7 * 86_400
+
+    def uplink(sent_frame):
+        if sent_frame.time_s < 9 * week_s:
+            raise ConnectionError
+        sent.append(sent_frame)
+
+    device = Device(model, uplink, Policy(period_s=week_s), hardware=NO_DRIFT)
+    for _ in range(10):
+        device.measure(np.zeros((32, 3)))
+    assert device.dropped == {"no room for its age": 2}
+    assert parsed(sent)[0].age_ms == 7 * week_s * 1000
+
+
 def test_a_reboot_loses_the_unfinished_frame_and_restarts_the_sequence_numbers(model):
     device, sent = run(model, stream(model, 5), Policy(per_frame=2))
     device.feed(stream(model, 1)[:10])
@@ -214,12 +259,12 @@ def test_the_charge_drawn_by_a_frame_every_five_minutes_follows_from_the_constan
     assert device.battery.sleep == pytest.approx(307.2 * (0.00086 + 26 / 8766))
 
 
-def test_a_flat_battery_silences_the_device(model):
+def test_a_device_keeps_sending_after_its_simulated_battery_is_empty(model):
     device, sent = run(
         model, stream(model, 50), hardware=Hardware(battery_mah=10.5 * 0.64 / 3600, sensor_ma=1, cpu_ua_per_mhz=0)
     )
     assert device.battery.flat
-    assert len(sent) == 10
+    assert len(sent) == 50
 
 
 @pytest.mark.parametrize(

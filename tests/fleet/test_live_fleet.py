@@ -15,7 +15,8 @@ from bitfleet._edge.blob import save
 from bitfleet._edge.inference.tree import Tree
 from bitfleet._edge.learn.incremental.exemplars import choose_exemplars
 from bitfleet._edge.link.envelope import Unwrapper
-from bitfleet._edge.link.frames import parse_frame
+from bitfleet._edge.link.frames import Frame, FrameKind, pack_frame, parse_frame
+from bitfleet._firmware_sim.scoreboard import Scoreboard
 from bitfleet.launch import running_gateway
 
 
@@ -48,6 +49,36 @@ def test_a_model_of_one_class_has_results_and_no_accuracy(model, broker, tmp_pat
     with running_gateway(["--model", tmp_path / "m.bfm", "--metrics", "off", "--broker", broker.url], tmp_path):
         result = bitfleet.simulate(model, data, broker=broker.url, devices=10, period=0.2, seconds=0.19)
     assert (result.sent, result.classified, result.accuracy) == (10, 10, None)
+
+
+def test_results_count_after_the_gateway_has_learnt_new_classes(model, broker, tmp_path):
+    taught = replace(model, classes=tuple(f"new {label}" for label in model.classes))
+    save(taught, tmp_path / "m.bfm")
+    data = recordings(taught).take(np.arange(40, 200))
+    with running_gateway(["--model", tmp_path / "m.bfm", "--metrics", "off", "--broker", broker.url], tmp_path):
+        result = bitfleet.simulate(model, data, broker=broker.url, devices=10, period=0.2, seconds=0.39)
+    assert (result.sent, result.classified, result.accuracy) == (20, 20, 1)
+
+
+def test_of_several_models_that_answer_the_one_with_the_simulated_classes_is_scored_once_for_each_frame():
+    board = Scoreboard(("idle", "walk", "limp"), ("idle", "walk"), timeout_s=5)
+    for seq, truth in enumerate([2, 1]):
+        board.expect("a", pack_frame(Frame(FrameKind.BITS, 1, seq, b"0")), np.array([truth]), 0)
+
+    def add(model, seq, label):
+        return board.add(json.dumps({"device": "a", "model": model, "boot": 0, "seq": seq, "label": label}).encode(), 1)
+
+    for seq, (other, taught) in enumerate([("unknown", "limp"), ("normal", "walk")]):
+        assert [add("anomaly", seq, other), add("taught", seq, taught), add("taught", seq, taught)] == ["a", "a", None]
+    assert [add("taught", 2, "walk"), board.add(b"[]", 1), board.add(b"\xc1", 1)] == [None] * 3
+    assert (board.score("a").classified, board.score("a").correct, board.unanswered) == (2, 2, 0)
+
+
+def test_a_live_device_stops_when_its_battery_is_empty(model, broker, monkeypatch):
+    monkeypatch.setattr("bitfleet._firmware_sim.live._RESULT_TIMEOUT_S", 0.1)
+    constants = {"battery_mah": 2.5 * 0.05 * 1000 / 3600, "sensor_ma": 1000}
+    options = {"devices": 1, "period": 0.05, "seconds": 0.5, "constants": constants}
+    assert bitfleet.simulate(model, recordings(model), broker=broker.url, **options).sent == 3
 
 
 def test_only_the_frames_that_survive_the_link_reach_the_broker(model, broker, monkeypatch):

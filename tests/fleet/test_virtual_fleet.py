@@ -107,6 +107,24 @@ def test_devices_with_flat_batteries_stop_sending(simulate):
     assert any("run flat" in note for note in result.notes)
 
 
+def test_a_note_on_a_mixed_fleet_names_the_link_and_a_figure_that_the_tables_show(simulate, cli, files):
+    result = simulate(link="lora-eu868-sf7=9,lora-eu868-sf12", period=1800)
+    airtime_s = result.links["lora-eu868-sf12"].airtime_s_per_day
+    assert result.airtime_s_per_day < 30 < airtime_s
+    (note,) = (note for note in result.notes if "fair use" in note)
+    assert note.endswith(f"takes {airtime_s:.3g} s on lora-eu868-sf12.")
+    table = cli("simulate", *files, "--link", "lora-eu868-sf7=9,lora-eu868-sf12", "--period", 1800, "--send", "bits")
+    assert re.search(rf"lora-eu868-sf12 .* {airtime_s:.3g} s ", table.stdout)
+    assert not any("fair use" in note for note in simulate(link="lora-eu868-sf7", period=1800).notes)
+    (note,) = (note for note in simulate(link="lora-eu868-sf7=99,lora-eu868-sf12", period=60).notes if "skip" in note)
+    assert ("sf7" in note, "sf12" in note) == (False, True)
+
+
+def test_the_note_on_dropped_windows_names_the_causes_that_occurred(simulate):
+    result = simulate(per_frame=8, constants={"reboots_per_day": 1000})
+    assert f"Devices dropped {result.dropped_share:.1%} of the measured windows (reboot)." in result.notes
+
+
 def test_unlabelled_data_and_models_without_bits_or_a_rate_are_simulated():
     model = small_model(sensing="none", rate_hz=0.0)
     result = bitfleet.simulate(model, replace(recordings(model), labels=None), devices=10)
