@@ -3,10 +3,12 @@
 paho is imported only when a client is made, so that `--help` can show the default URL without loading it.
 """
 
+import logging
 import os
 import queue
 import socket
 import ssl
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -24,6 +26,7 @@ _DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883}
 DEFAULT_URL = f"mqtt://127.0.0.1:{_DEFAULT_PORTS['mqtt']}"
 KEEPALIVE_S = 30
 _REPLY_TIMEOUT_S = 20
+_SHORT_LIVED_S = 10  # a client that was evicted reconnects sooner than this, and evicts the other in turn
 
 
 @dataclass(frozen=True)
@@ -110,6 +113,8 @@ class Broker:
         except OSError as error:
             files = ", ".join(str(path) for path in (login.ca_file, login.cert_file, login.key_file) if path)
             raise BitfleetError(f"cannot load the certificates for {self} ({files}): {error}") from None
+        # Python 3.13 turned this flag on. It refuses an authority with no key usage, as mosquitto-tls(7) makes them.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         return context
 
     def client(self, client_id: str = "", **options: Any) -> "Client":
@@ -130,6 +135,27 @@ def _disable_nagle(_client: "Client", _userdata: object, connection: Any) -> Non
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
+class _EvictionWarning:
+    """Warns when the broker closes two connections in a row soon after accepting them."""
+
+    def __init__(self, broker: Broker) -> None:
+        self._broker, self._short_lived = broker, 0
+        self._accepted_at: float | None = None
+
+    def accepted(self) -> None:
+        self._accepted_at = time.monotonic()
+
+    def closed(self) -> None:
+        if self._accepted_at is not None:
+            self._short_lived = self._short_lived + 1 if time.monotonic() - self._accepted_at < _SHORT_LIVED_S else 0
+            self._accepted_at = None
+            if self._short_lived == 2:
+                logging.getLogger("bitfleet").warning(
+                    f"{self._broker} keeps closing the connection, so messages are being lost. A listener with "
+                    "use_username_as_clientid allows one connection for each login; use another listener or login"
+                )
+
+
 @contextmanager
 def connected(
     broker: Broker,
@@ -142,19 +168,33 @@ def connected(
 
     `on_message` runs on that thread and must not raise: a queue's `put` is the usual choice.
     """
-    replies: queue.SimpleQueue[tuple[str, ReasonCode]] = queue.SimpleQueue()
+    failures: queue.SimpleQueue[str | None] = queue.SimpleQueue()  # None reports success
+    evictions = _EvictionWarning(broker)
+
+    def report(request: str, reason: "ReasonCode") -> None:
+        failures.put(f"refused {request}: {reason}" if reason.is_failure else None)
 
     def on_connect(
         client: "Client", _userdata: object, _flags: object, reason: "ReasonCode", _properties: object
     ) -> None:
+        if not reason.is_failure:
+            evictions.accepted()
         if subscribe and not reason.is_failure:
             client.subscribe([(topic, 1) for topic in subscribe])
         else:
-            replies.put(("the connection", reason))
+            report("the connection", reason)
+
+    def on_disconnect(
+        _client: "Client", _userdata: object, _flags: object, reason: "ReasonCode", _properties: object
+    ) -> None:
+        needs = "a client certificate (BITFLEET_CERT_FILE, BITFLEET_KEY_FILE)" if broker.tls else "TLS (mqtts://)"
+        failures.put(f"closed the connection without an answer; it may need {needs}")
+        if reason.is_failure:
+            evictions.closed()
 
     client = broker.client(client_id)
-    client.on_connect = on_connect
-    client.on_subscribe = lambda _c, _u, _mid, reasons, _p: replies.put(("a subscription", max(reasons)))
+    client.on_connect, client.on_disconnect = on_connect, on_disconnect
+    client.on_subscribe = lambda _c, _u, _mid, reasons, _p: report("a subscription", max(reasons))
     if on_message:
         client.on_message = lambda _c, _u, message: on_message(message)
     client.reconnect_delay_set(1, 5)
@@ -165,11 +205,11 @@ def connected(
     client.loop_start()
     try:
         try:
-            request, reason = replies.get(timeout=_REPLY_TIMEOUT_S)
+            failure = failures.get(timeout=_REPLY_TIMEOUT_S)
         except queue.Empty:
-            raise BitfleetError(f"{broker} gave no MQTT answer in {_REPLY_TIMEOUT_S} s") from None
-        if reason.is_failure:
-            raise BitfleetError(f"{broker} refused {request}: {reason}")
+            failure = f"gave no MQTT answer in {_REPLY_TIMEOUT_S} s"
+        if failure:
+            raise BitfleetError(f"{broker} {failure}")
         yield client
     finally:
         client.disconnect()
