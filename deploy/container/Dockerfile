@@ -9,10 +9,11 @@ RUN python -m venv /opt/bitfleet && /opt/bitfleet/bin/pip install --no-cache-dir
 
 FROM python:3.12-slim
 COPY --from=build /opt/bitfleet /opt/bitfleet
+COPY deploy/container/health.py /opt/bitfleet/
 RUN useradd --system --uid 10001 --groups dialout bitfleet && install -d -o bitfleet /var/lib/bitfleet
 ENV PATH=/opt/bitfleet/bin:$PATH STATE_DIRECTORY=/var/lib/bitfleet NUMBA_CACHE_DIR=/var/lib/bitfleet/kernels
 USER bitfleet
 VOLUME /var/lib/bitfleet
-HEALTHCHECK --start-period=5m CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:9883/health', timeout=5)"]
+HEALTHCHECK --start-period=5m CMD ["python", "/opt/bitfleet/health.py", "/etc/bitfleet/gateway.toml"]
 ENTRYPOINT ["bitfleet"]
 CMD ["gateway", "--config", "/etc/bitfleet/gateway.toml"]

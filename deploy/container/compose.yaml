@@ -6,13 +6,15 @@ services:
     image: eclipse-mosquitto:2.0
     restart: unless-stopped
     ports:
-      - "8883:8883" # for devices; to enable it, uncomment the two volumes below
+      - "8883:8883" # for devices; to enable it, uncomment devices.conf and certs below
+      - "8884:8884" # for programs on other machines; to enable it, uncomment remote.conf and certs
     volumes:
       - ./mosquitto.conf:/mosquitto/config/mosquitto.conf:ro
       - ../mosquitto/bitfleet.conf:/etc/mosquitto/conf.d/bitfleet.conf:ro
       - ../mosquitto/bitfleet.acl:/etc/mosquitto/bitfleet.acl:ro
       - ./secrets/bitfleet.passwd:/etc/mosquitto/bitfleet.passwd:ro
       # - ../mosquitto/devices.conf:/etc/mosquitto/conf.d/devices.conf:ro
+      # - ../mosquitto/remote.conf:/etc/mosquitto/conf.d/remote.conf:ro
       # - ./secrets/certs:/etc/mosquitto/certs:ro
       - broker:/mosquitto/data
 
@@ -21,9 +23,11 @@ services:
       context: ../..
       dockerfile: deploy/container/Dockerfile
     restart: unless-stopped
-    # The gateway shares the broker's loopback interface, so both use the same settings as on a Raspberry Pi.
-    network_mode: service:mosquitto
+    # --broker overrides gateway.toml, whose address is the one on a Raspberry Pi.
+    command: [gateway, --config, /etc/bitfleet/gateway.toml, --broker, "mqtt://mosquitto:1884"]
+    depends_on: [mosquitto]
     read_only: true
+    tmpfs: ["/tmp:size=128m,mode=1777"]
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     stop_grace_period: 30s
@@ -31,7 +35,7 @@ services:
       - ../gateway.toml:/etc/bitfleet/gateway.toml:ro
       - ./secrets/password:/etc/bitfleet/password:ro
       - ./models:/etc/bitfleet/models:ro
-      - gateway:/var/lib/bitfleet
+      - gateway:/var/lib/bitfleet # the spool, the copies of replaced models and the compiled kernels
 
 volumes:
   broker:
