@@ -1,61 +1,66 @@
 #!/bin/sh
 # Installs or upgrades the gateway on 64-bit Raspberry Pi OS or Debian, 12 or later. It is safe to run again.
 #
-#   sudo deploy/install.sh [--no-broker] [WHEEL]
+#   sudo deploy/install.sh [--no-broker | --secure-broker] [WHEEL]
 #
 # Each run builds a new environment, and switches to it only after it has accepted your settings and models. Your
-# settings, passwords, ACL and spool are never overwritten.
+# settings, passwords and spool are never overwritten. It succeeds only once the gateway has connected to its broker.
 set -eu
 umask 022
 
 here=$(cd "$(dirname "$0")" && pwd)
 source=$(dirname "$here")
-broker=yes
+broker_option=
 home=/opt/bitfleet
 etc=/etc/bitfleet
+connect_timeout_s=60
 
-fail() {
-    echo "install.sh: $*" >&2
-    exit 2
+# shellcheck source=deploy/common.sh
+. "$here/common.sh"
+
+# The gateway's own report: "online" or "offline", and then its problems.
+status() {
+    systemctl show --property StatusText --value bitfleet
 }
 
-# Copies a file unless the destination exists: install_if_absent MODE, GROUP, FILE, DESTINATION.
-install_if_absent() {
-    [ -e "$4" ] || install -m "$1" -g "$2" "$3" "$4"
+wait_until_online() {
+    for _ in $(seq $connect_timeout_s); do
+        if systemctl is-active --quiet bitfleet && status | grep -q '^online'; then
+            return
+        fi
+        sleep 1
+    done
+    return 1
 }
 
 for argument; do
     case $argument in
-    --no-broker) broker=no ;;
+    --no-broker | --secure-broker) broker_option=$argument ;;
     *.whl) source=$(realpath -e "$argument") ;;
-    *) fail "usage: install.sh [--no-broker] [WHEEL]" ;;
+    *) fail "usage: install.sh [--no-broker | --secure-broker] [WHEEL]" ;;
     esac
 done
 [ "$(id -u)" = 0 ] || fail "run this with sudo"
 [ "$(getconf LONG_BIT)" = 64 ] || fail "numba needs a 64-bit system, and this one has 32 bits"
 
-packages=python3-venv
-[ $broker = no ] || packages="$packages mosquitto"
-for package in $packages; do
-    if [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" != installed ]; then
-        apt-get update -q
-        DEBIAN_FRONTEND=noninteractive apt-get install -qy "$package"
-    fi
-done
+install_packages python3-venv iproute2
 
 id bitfleet >/dev/null 2>&1 || useradd --system --user-group --home-dir /nonexistent --shell /usr/sbin/nologin bitfleet
 install -d "$home/releases" "$etc" "$etc/models"
 install -d -o bitfleet -g bitfleet /var/cache/bitfleet
-install_if_absent 644 root "$here/gateway.toml" "$etc/gateway.toml"
-if [ ! -e "$etc/password" ]; then
-    head -c 24 /dev/urandom | base64 | install_if_absent 640 bitfleet /dev/stdin "$etc/password"
-fi
+install -d -m 750 -o bitfleet -g bitfleet /var/lib/bitfleet
+[ -e "$etc/gateway.toml" ] || install -m 644 "$here/gateway.toml" "$etc/gateway.toml"
+[ -e "$etc/password" ] || head -c 24 /dev/urandom | base64 | install -m 640 -g bitfleet /dev/stdin "$etc/password"
+[ "$broker_option" = --no-broker ] || "$here/mosquitto/configure.sh" "$etc/password" "$broker_option"
 
 release=$(mktemp -d "$home/releases/$(date -u +%Y%m%d-%H%M%S)-XXXX")
 trap '[ "$(readlink "$home/current")" = "$release" ] || rm -rf "$release"' EXIT
 chmod 755 "$release"
 /usr/bin/python3 -m venv "$release"
-"$release/bin/pip" install --quiet --no-cache-dir --constraint "$here/../constraints.txt" "$source"
+# Since Debian 13, /tmp is in memory, and on a board with 512 MB it is too small for the wheels.
+mkdir "$release/tmp"
+TMPDIR=$release/tmp "$release/bin/pip" install --quiet --no-cache-dir --constraint "$here/../constraints.txt" "$source"
+rm -r "$release/tmp"
 # This also compiles the kernels, so the service starts without that delay.
 (
     cd /
@@ -64,35 +69,38 @@ chmod 755 "$release"
     [ ! -e "$etc/environment" ] || . "$etc/environment"
     export NUMBA_CACHE_DIR=/var/cache/bitfleet
     runuser -u bitfleet -- "$release/bin/bitfleet" gateway --config "$etc/gateway.toml" --check
-) || fail "the new release does not accept $etc/gateway.toml or a model; the previous installation is unchanged"
-
-restart=bitfleet
-if [ $broker = yes ]; then
-    [ -e /etc/mosquitto/conf.d/bitfleet.conf ] || restart="mosquitto bitfleet"
-    install_if_absent 644 root "$here/mosquitto/bitfleet.conf" /etc/mosquitto/conf.d/bitfleet.conf
-    install_if_absent 640 mosquitto "$here/mosquitto/bitfleet.acl" /etc/mosquitto/bitfleet.acl
-    if [ ! -e /etc/mosquitto/bitfleet.passwd ]; then
-        # Hashed in place, so that the password never appears on a command line.
-        printf 'gateway:%s\n' "$(cat "$etc/password")" |
-            install_if_absent 640 mosquitto /dev/stdin /etc/mosquitto/bitfleet.passwd
-        mosquitto_passwd -U /etc/mosquitto/bitfleet.passwd
-    fi
-fi
+) || fail "the new release does not accept $etc/gateway.toml or a model; the installed gateway is unchanged"
 
 previous=$(readlink "$home/current" || true)
 sync
 ln -sfn "$release" "$home/next"
 mv -T "$home/next" "$home/current"
 ln -sfn "$home/current/bin/bitfleet" /usr/local/bin/bitfleet
+install -m 644 "$here/bitfleet.service" /etc/systemd/system/bitfleet.service
+
+if ! has_systemd; then
+    echo "The files are in place, but systemd is not running, so nothing was started or checked."
+    echo "Once it is, run: sudo systemctl enable --now bitfleet"
+    exit
+fi
+systemctl daemon-reload
+systemctl enable bitfleet
+echo "Starting the gateway, and waiting up to $connect_timeout_s s for it to connect."
+if ! systemctl restart bitfleet || ! wait_until_online; then
+    cat >&2 <<MESSAGE
+install.sh: the gateway did not come online, and keeps trying. It reports: $(status)
+  Its log:                 journalctl -u bitfleet
+  Its broker and login:    $etc/gateway.toml and $etc/password
+  The permissions needed:  the user "gateway" in $here/mosquitto/bitfleet.acl
+  After a change:          sudo systemctl restart bitfleet
+MESSAGE
+    [ -z "$previous" ] || echo "  To go back:              sudo ln -sfn $previous $home/current, and restart it" >&2
+    exit 1
+fi
+
+# Only now are older releases removed, so that failed upgrades never remove the last one that worked.
 for old in "$home"/releases/*; do
     [ "$old" = "$release" ] || [ "$old" = "$previous" ] || rm -rf "$old"
 done
-install -m 644 "$here/bitfleet.service" /etc/systemd/system/bitfleet.service
-
-if [ -d /run/systemd/system ]; then
-    systemctl daemon-reload
-    systemctl enable bitfleet
-    # shellcheck disable=SC2086 # a list of units
-    systemctl restart --no-block $restart
-fi
-echo "Installed. Copy .bfm files to $etc/models, and follow the log with: journalctl -fu bitfleet"
+echo "Installed. The gateway reports: $(status)"
+echo "Copy .bfm files to $etc/models, and follow the log with: journalctl -fu bitfleet"
