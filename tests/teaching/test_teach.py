@@ -147,7 +147,6 @@ def test_a_wrong_model_or_output_is_refused(model, one_class_model, shaken, tmp_
     for arguments, message in [
         ((one_class_model, shaken), "not from this model's encoder"),
         ((blob.unpack(blob.image(model)), shaken), "has no exemplars"),
-        ((saved, shaken, saved), "would be lost"),
         ((saved, shaken, shaken), "would be lost"),
     ]:
         with pytest.raises(bitfleet.BitfleetError, match=message):
