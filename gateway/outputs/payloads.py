@@ -40,12 +40,15 @@ def result_fields(result: FrameResult) -> Fields:
 
 
 def event_fields(event: StateEvent) -> Fields:
-    return _label_fields(event.state) | {"previous": event.previous, "time": event.time}
+    fields = _label_fields(event.state)
+    fields["previous"], fields["time"] = event.previous, event.time
+    return fields
 
 
 def state_fields(state: DeviceState, gateway_id: str) -> Fields:
-    source = {"last_seen": state.last_seen, "encoder": f"{state.encoder_id:04x}", "gateway": gateway_id}
-    return _label_fields(state) | source
+    fields = _label_fields(state)
+    fields["last_seen"], fields["encoder"], fields["gateway"] = state.last_seen, f"{state.encoder_id:04x}", gateway_id
+    return fields
 
 
 def _label_fields(state: DeviceState) -> Fields:
@@ -56,7 +59,7 @@ def _label_fields(state: DeviceState) -> Fields:
         "boot": state.boot,
         "label": state.label,
         "unfamiliar": state.unfamiliar,
-        "since": round(state.since, 3),
+        "since": state.since,
         "time_uncertain": state.time_uncertain,
         "version": state.version,
     }

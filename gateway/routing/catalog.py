@@ -16,6 +16,7 @@ class Route(NamedTuple):
     """A model that reads one type of frame, and the classes that such a frame can get."""
 
     served: ServedModel
+    frame_type: FrameType
     classes: Classes
 
 
@@ -31,7 +32,7 @@ class Catalog:
         for versions in self.versions.values():
             newest = {frame_type: served for served in reversed(versions) for frame_type in served.codec.digests}
             for frame_type, served in newest.items():
-                routes.setdefault(frame_type, []).append(Route(served, served.codec.classes(*frame_type)))
+                routes.setdefault(frame_type, []).append(Route(served, frame_type, served.codec.classes(*frame_type)))
         return routes
 
     @cached_property

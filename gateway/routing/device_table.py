@@ -113,16 +113,16 @@ class DeviceTable:
         if not has_model and device.online:
             self._fail_health(_NO_MODEL, device)
 
-    def follow_route(self, device: TrackedDevice, route: Route) -> list[RoutingRecord]:
+    def follow_route(self, device: TrackedDevice, route: Route, *, declare: bool = False) -> list[RoutingRecord]:
         """Track a device's state under this route's version of a model. A state that it cannot have is cleared."""
         served = route.served
         tracker = device.trackers.setdefault(served.name, StateTracker())
         had_state, had_classes = tracker.state is not None, tracker.route.classes if tracker.route else route.classes
         tracker.follow(route)
-        records: list[RoutingRecord] = [StateCleared(device.name, served.name)] * (had_state and not tracker.state)
-        if had_state and (records or had_classes != route.classes):
-            records.append(StateDeclared(device.name, served.name, route.classes))
-        return records
+        declaration = StateDeclared(device.name, served.name, route.classes)
+        if had_state and not tracker.state:
+            return [StateCleared(device.name, served.name), declaration]
+        return [declaration] if had_state and (declare or had_classes != route.classes) else []
 
     def remove_state(self, device: TrackedDevice, model: str) -> list[RoutingRecord]:
         """Stop tracking a device under a model."""
@@ -244,9 +244,9 @@ class DeviceTable:
                     records += self.remove_state(device, model)
                     continue
                 if route := routes.get(model):
-                    declaration = [StateDeclared(name, model, route.classes)] * (tracker.state is not None)
-                    records += self.follow_route(device, route) or declaration
-                records += [tracker.state] if tracker.state else []
+                    records += self.follow_route(device, route, declare=True)
+                if tracker.state:
+                    records.append(tracker.state)
             records.append(self.report_status(device, now))
         return records
 

@@ -136,8 +136,9 @@ class Router:
             elif not readers:
                 self._handle_unreadable(uplink, frame, device, routed)
             else:
-                if uplink.order is Order.NEXT or device.frame_type is None:
-                    self._adopt_frame_type(frame, device, readers, records)
+                route = readers[0][0]
+                if route.frame_type is not device.frame_type or device.unreadable:
+                    self._adopt_frame_type(uplink, device, route, records)
                 share_s = self._serve(uplink, frame, device if in_table else None, readers, classified, records)
                 if share_s and deferred is not None:
                     device.busy_until = max(device.busy_until, now) + share_s
@@ -175,20 +176,15 @@ class Router:
         routed.waiting.append((uplink, type_text(device.frame_type)))
 
     def _adopt_frame_type(
-        self,
-        frame: Frame,
-        device: TrackedDevice,
-        readers: list[tuple[Route, WindowLabels | slice]],
-        records: list[RoutingRecord],
+        self, uplink: Uplink, device: TrackedDevice, route: Route, records: list[RoutingRecord]
     ) -> None:
         """Note what the device sends now. After a reflash, states under its old models would never change again."""
-        encoder_id = readers[0][0].served.encoder_id
-        if encoder_id != device.encoder_id or device.unreadable:
-            in_use = self.table.catalog.routes_for(device.name, (FrameKind.RAW, encoder_id))
-            for model in [model for model in device.trackers if model not in in_use]:
-                records += self.table.remove_state(device, model)
-            device.encoder_id, device.unreadable = encoder_id, None
-        device.frame_type = frame.kind, frame.id
+        if uplink.order is not Order.NEXT and device.frame_type is not None:
+            return
+        device.frame_type, device.encoder_id, device.unreadable = route.frame_type, route.served.encoder_id, None
+        in_use = self.table.catalog.routes_for(device.name, (FrameKind.RAW, device.encoder_id))
+        for model in [model for model in device.trackers if model not in in_use]:
+            records += self.table.remove_state(device, model)
 
     def _serve(
         self,
@@ -223,8 +219,10 @@ class Router:
                 events = tracker.smooth(result, self._smoothing, on_change=frame.heartbeat_s > 0, unsound=unsound)
             if events and not taken_over:
                 records += events
-                event_log.events.update((served.name, str(event.state.label)) for event in events)
-                states += [StateDeclared(uplink.device, served.name, route.classes)] * (events[0].previous is None)
+                for event in events:
+                    event_log.events[served.name, str(event.state.label)] += 1
+                if events[0].previous is None:
+                    states.append(StateDeclared(uplink.device, served.name, route.classes))
                 states.append(events[-1].state)
             if len(result.labels) > 1:
                 share_s += len(events) * _SHARE_S_PER_EVENT + len(result.labels) * _SHARE_S_PER_WINDOW
