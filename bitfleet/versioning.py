@@ -1,6 +1,6 @@
 """`bitfleet.models`: the versions of model files, and going back to one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,23 +33,25 @@ class ModelVersion:
 
 
 @takes_options
-def models(*paths: str | Path, use: str | None = None) -> list[ModelVersion]:
+def models(*paths: str | Path, use: str | None = None, spool: str | Path | None = None) -> list[ModelVersion]:
     """List the versions of these model files, or of those in these folders, with each model's newest first.
 
-    `use` first makes that version the current one. The version that it replaces is kept, like any other.
+    `use` first makes that version the current one. The version that it replaces is kept, like any other. `spool` is
+    a gateway's spool folder, where it keeps the versions that it cannot write beside the model.
     """
     files = versions.model_files(map(Path, paths))
     if not files:
         raise BitfleetError(f"there is no .bfm file in {listed(list(map(str, paths)))}")
+    stores = [] if spool is None else [path for path in Path(spool).iterdir() if path.suffix == versions.STORE_SUFFIX]
     if use is not None:
-        _go_back(files, use)
-    return [version for file in files for version in versions_of(file)]
+        _go_back({file: list(versions_of(file, stores)) for file in files}, use)
+    return [version for file in files for version in versions_of(file, stores)]
 
 
-def versions_of(file: Path) -> Iterator[ModelVersion]:
+def versions_of(file: Path, stores: Sequence[Path] = ()) -> Iterator[ModelVersion]:
     """The versions of one file, newest first. Those that cannot be read are left out, unless there is no other."""
     loaded: dict[str, tuple[Path, Model]] = {}
-    for path in file, *versions.kept_in(versions.folders_of(file)):
+    for path in file, *versions.kept_in(versions.folders_of(file, stores)):
         with suppress(BlobError):
             model, data = blob.read(path)
             loaded.setdefault(versions.version_of(data), (path, model))
@@ -63,8 +65,8 @@ def versions_of(file: Path) -> Iterator[ModelVersion]:
         yield ModelVersion(file.stem, version, path == file, served, written, codec.encoder_id, model.classes, path)
 
 
-def _go_back(files: list[Path], version: str) -> None:
-    matches = {file: each for file in files for each in versions_of(file) if each.version == version.lower()}
+def _go_back(known: dict[Path, list[ModelVersion]], version: str) -> None:
+    matches = {file: each for file in known for each in known[file] if each.version == version.lower()}
     if not matches:
         raise BitfleetError(f"no model has the version {version!r}; `bitfleet models` lists those that there are")
     if len(matches) > 1:

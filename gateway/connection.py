@@ -81,6 +81,11 @@ class Connection:
     def on_close(self) -> None:
         pass
 
+    @property
+    def max_unacknowledged(self) -> int:
+        """How many messages the broker sends ahead. Under MQTT 3.1.1 that is its choice, and this is mosquitto's."""
+        return _RECEIVE_MAXIMUM if self._use_mqtt_5 else 20
+
     def socket(self) -> Any:
         return self.client.socket() if self.client else None
 

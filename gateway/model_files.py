@@ -97,9 +97,7 @@ class ModelFiles:
         return _Loaded(ServedModel(name, model, versions.version_of(data), accepts), data, status)
 
     def _folders(self, path: Path) -> list[Path]:
-        """Where a model's earlier versions are: beside it, and in the gateway's own folder."""
-        own_folder = self._config.spool_file.with_suffix(".models")
-        return [*versions.folders_of(path), *versions.folders_of(own_folder / path.name)]
+        return versions.folders_of(path, [self._config.spool_file.with_suffix(versions.STORE_SUFFIX)])
 
     def _kept(self, path: Path) -> list[Path]:
         return versions.kept_in(self._folders(path))

@@ -204,6 +204,9 @@ class Gateway:
         return [*buffered, *map(watched.get, readable)]
 
     def _accept(self, delivery: Delivery) -> None:
+        uplinks, counted_before = self._spool.without_copies(delivery.uplinks)
+        self._router.skip(counted_before)
+        delivery = Delivery(uplinks, delivery.confirm)
         if self._publisher.ready and not self._spool.has_backlog and self._outbox.size < _OVERFLOW_BYTES:
             self._route(delivery, self._spool.deferred_devices)
         else:
@@ -264,6 +267,7 @@ class Gateway:
         for port in self._ports:
             port.tick()
         self._models.tick()
+        self._spool.writer.tick(now, is_congested=any(each.is_congested for each in self._local + self._remote))
         self.event_log.tick(now)
         if self.online.is_set() and not self._spool.has_backlog:
             self._table.sweep(wall_time)
@@ -333,7 +337,7 @@ class Gateway:
             publisher.close()
         self.event_log.summarise()
         if lost:
-            raise BitfleetError(f"{lost} frames are lost, since {writer.file.path} could not be written")
+            raise BitfleetError(f"{writer.file.path} could not be written; frames lost: {lost}")
         self.event_log.info(f"stopped after {self.event_log.frames} frames; {writer.file.frames} wait in the spool")
 
     def _wake(self) -> None:

@@ -13,11 +13,12 @@ from functools import partial
 from pathlib import Path
 
 from bitfleet._gateway.event_log import EventLog
-from bitfleet._gateway.spool_file import BACKLOG, SpoolFile, SpoolRow
+from bitfleet._gateway.spool_file import BACKLOG, ClockStep, SpoolFile, SpoolRow
 from bitfleet._gateway.spool_writer import SpoolWriter
 from bitfleet._gateway.traffic import DEFERRED, Delivery, Uplink
 
 _MAX_TAKE_BYTES = 1 << 20
+_MAX_UNCONFIRMED = 4000  # more than the brokers can have had in flight when a process was killed
 _TURN_FRAMES, _TURN_BYTES = 64, 4096  # what a deferred device is served at a time
 
 
@@ -27,9 +28,10 @@ class Spool:
         self._backlog: dict[str, range] = {}  # for each key, the ids that are left to take
         self._turns: dict[str, range] = {}  # the same for the deferred devices' keys, with the next to be served first
         self._taken: set[int] = set()  # the ids of frames that have been handed out, and are not yet confirmed
-        self._clock_steps: list[tuple[range, float]] = []  # the ids that were timed before each step, and its size
+        newest = self.writer.read(lambda file: file.newest(_MAX_UNCONFIRMED))
+        self._inherited = {hash((row.device, row.payload)): row.place is not None for row in newest}
         # With the time in it, an id is new even to a file that cannot be read yet.
-        self._last_id = max(self.writer.last_id(), time.time_ns() // 10**6)
+        self._last_id = max([time.time_ns() // 10**6, *(row.id for row in newest)])
         self._first_id = self._last_id + 1
         self._find_turns()
 
@@ -61,6 +63,21 @@ class Spool:
                 queues = self._turns if key else self._backlog
                 queues[key] = range(queues[key].start if key in queues else self._last_id, sys.maxsize)
 
+    def without_copies(self, uplinks: list[Uplink]) -> tuple[list[Uplink], list[Uplink]]:
+        """Leave out the frames that an earlier process had stored, but not yet confirmed, when it was killed.
+
+        Returns the rest, and those of the copies whose sequence numbers that process had counted.
+        """
+        if not self._inherited:
+            return uplinks, []
+        rest, counted = [], []
+        for uplink in uplinks:
+            if not uplink.redelivered or (key := hash((uplink.device, uplink.payload))) not in self._inherited:
+                rest.append(uplink)
+            elif self._inherited.pop(key):
+                counted.append(uplink)
+        return rest, counted
+
     def back_up(self, uplinks: Sequence[Uplink]) -> Delivery:
         """Store copies of frames whose results are still in the outbox. Only a later process would serve them."""
         self.put((replace(uplink, order=None), BACKLOG) for uplink in uplinks)
@@ -90,10 +107,10 @@ class Spool:
     def follow_clock(self, step_s: float) -> None:
         """The clock has just been set, so the frames that this process has stored were timed wrongly by this much."""
         if self.writer.frames:
-            self._clock_steps.append((range(self._first_id, self._last_id + 1), step_s))
+            self.writer.follow_clock(ClockStep(range(self._first_id, self._last_id + 1), step_s))
 
     def _find_turns(self) -> None:
-        self._turns |= dict.fromkeys(self.writer.keys(DEFERRED), range(sys.maxsize))
+        self._turns |= dict.fromkeys(self.writer.read(lambda file: file.keys(DEFERRED)), range(sys.maxsize))
 
     def _take(self, queues: dict[str, range], count: int, max_bytes: int) -> Delivery:
         """Take the oldest frames from these queues, and advance them. They are removed once they are empty."""
@@ -111,15 +128,7 @@ class Spool:
             else:
                 queues[key] = range(max(ids.start, next_id), ids.stop)
         self._taken.update(taken_ids := [row.id for row in rows])
-        return Delivery(list(map(self._uplink, rows)), partial(self._confirm, taken_ids))
-
-    def _uplink(self, row: SpoolRow) -> Uplink:
-        uplink = row.uplink()
-        for ids, step_s in self._clock_steps:
-            if row.id in ids:
-                uplink.time += step_s * (row.via in ("mqtt", "serial"))  # a network server has a clock of its own
-                uplink.time_uncertain = True
-        return uplink
+        return Delivery([row.uplink() for row in rows], partial(self._confirm, taken_ids))
 
     def _confirm(self, ids: list[int]) -> None:
         self._taken.difference_update(ids)

@@ -28,7 +28,17 @@ COMMIT;
 """
 # A container may have no temporary folder that can be written.
 _SETTINGS = "journal_mode = WAL", "synchronous = FULL", "journal_size_limit = 0", "temp_store = MEMORY"
+_FOLLOW_CLOCK = """
+UPDATE frames SET time = time + ? * (via IN ('mqtt', 'serial')), time_uncertain = 1 WHERE id >= ? AND id < ?
+"""
 _ROW_OVERHEAD_BYTES = 70  # what SQLite adds to a row's payload and strings, including the index
+
+
+class ClockStep(NamedTuple):
+    """The clock was set by `step_s` after the frames with these ids had arrived."""
+
+    ids: range
+    step_s: float
 
 
 class SpoolRow(NamedTuple):
@@ -51,6 +61,12 @@ class SpoolRow(NamedTuple):
         size = len(payload) + len(device.encode()) + len(link.via) + 2 * len(waits_for) + _ROW_OVERHEAD_BYTES
         return cls(row_id, waits_for, size, device, payload, uplink.time, uplink.time_uncertain, uplink.order, *link)
 
+    def after(self, clock_steps: Sequence[ClockStep]) -> "SpoolRow":
+        """The row as the clock would have timed it after these steps. A network server has a clock of its own."""
+        if not (steps_s := [step_s for ids, step_s in clock_steps if self.id in ids]):
+            return self
+        return self._replace(time=self.time + sum(steps_s) * (self.via in ("mqtt", "serial")), time_uncertain=True)
+
     def uplink(self) -> Uplink:
         link = LinkInfo(self.via, self.rssi, self.snr, self.spreading_factor)
         order, uncertain = None if self.place is None else Order(self.place), bool(self.time_uncertain)
@@ -68,20 +84,24 @@ class SpoolFile:
         self.frames = self.bytes = 0
         self._database: sqlite3.Connection | None = None
 
-    def last_id(self) -> int:
-        return int(self._open().execute("SELECT coalesce(max(id), 0) FROM frames").fetchone()[0])
+    def newest(self, count: int) -> list[SpoolRow]:
+        return list(
+            map(SpoolRow._make, self._open().execute("SELECT * FROM frames ORDER BY id DESC LIMIT ?", (count,)))
+        )
 
     def keys(self, prefix: str) -> list[str]:
         """The keys that start with this text, and under which frames wait."""
         query = "SELECT DISTINCT waits_for FROM frames WHERE waits_for GLOB ?"
-        return [key for (key,) in self._open().execute(query, (f"{prefix}*",))] if self.frames else []
+        return [key for (key,) in self._open().execute(query, (f"{prefix}*",))]
 
     def rows(self, key: str, ids: range) -> Iterator[SpoolRow]:
         """The frames that wait under a key, oldest first."""
         query = "SELECT * FROM frames WHERE waits_for = ? AND id >= ? AND id < ? ORDER BY id"
         return map(SpoolRow._make, self._open().execute(query, (key, ids.start, ids.stop)) if self.frames else ())
 
-    def write(self, rows: Sequence[SpoolRow], deleted_ids: Collection[int]) -> list[Eviction]:
+    def write(
+        self, rows: Sequence[SpoolRow], deleted_ids: Collection[int], clock_steps: Sequence[ClockStep]
+    ) -> list[Eviction]:
         """Add and delete frames, and drop old ones to stay within the limit. All is on disk when this returns."""
         if not (rows or self._database or self.path.exists()):
             return []
@@ -90,11 +110,14 @@ class SpoolFile:
         try:
             with database:
                 # A write that was reported as failed may have reached the disk after all.
-                self._delete(database, [row.id for row in rows] if rows and rows[0].id <= self.last_id() else [])
+                if rows and any(newest.id >= rows[0].id for newest in self.newest(1)):
+                    self._delete(database, [row.id for row in rows])
                 database.executemany(f"INSERT INTO frames VALUES (?{', ?' * 11})", rows)
                 self.frames += len(rows)
                 self.bytes += sum(row.size for row in rows)
                 self._delete(database, deleted_ids)
+                for ids, step_s in clock_steps:
+                    database.execute(_FOLLOW_CLOCK, (step_s, ids.start, ids.stop))
                 while self.bytes > self._limit_bytes:
                     evictions.append(self._evict(database))
         except sqlite3.Error:

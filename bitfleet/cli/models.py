@@ -16,12 +16,16 @@ def models(
         typer.Argument(metavar="MODEL", help="A .bfm file, or a folder of them. Default: this folder."),
     ] = None,
     use: Annotated[str | None, typer.Option(metavar="VERSION", help="Go back to this version.")] = None,
+    spool: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Include the versions that a gateway kept in its spool folder."),
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """List the versions of models, or go back to one. A model that is replaced is always kept."""
     from bitfleet import versioning
 
-    versions = versioning.models(*(paths or [Path()]), use=use)
+    versions = versioning.models(*(paths or [Path()]), use=use, spool=spool)
     if as_json:
         emit({"versions": [vars(each) | {"path": str(each.path)} for each in versions]})
         return

@@ -14,6 +14,7 @@ from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.files import check_writable, write_atomically
 
 FOLDER_SUFFIX = ".versions"
+STORE_SUFFIX = ".models"  # of the folder in which a gateway keeps versions, if it cannot write beside the model
 _KEPT_NAME = re.compile(r"(\d+)-[0-9a-f]+\.bfm")
 
 
@@ -36,10 +37,10 @@ def model_files(sources: Iterable[Path]) -> list[Path]:
     return list(dict.fromkeys(files))
 
 
-def folders_of(path: Path) -> list[Path]:
-    """The folder of a file's earlier versions and, if the file is a symbolic link, that of its target too."""
+def folders_of(path: Path, stores: Iterable[Path] = ()) -> list[Path]:
+    """Where a file's earlier versions are: beside it, beside its target if it is a link, and in gateways' stores."""
     files = [path, Path(os.path.realpath(path))] if os.path.islink(path) else [path]  # noqa: PTH114 (it never raises)
-    return [file.with_name(file.name + FOLDER_SUFFIX) for file in files]
+    return [file.with_name(file.name + FOLDER_SUFFIX) for file in (*files, *(store / path.name for store in stores))]
 
 
 def kept_in(folders: Iterable[Path]) -> list[Path]:

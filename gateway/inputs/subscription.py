@@ -49,6 +49,11 @@ class Subscription(Connection):
         self.queued_after = -math.inf  # the next message reached the broker after this moment
         self._received: list[_ReceivedMessage] = []
 
+    @property
+    def is_congested(self) -> bool:
+        """Whether so many messages are unacknowledged that the broker may soon stop sending."""
+        return self.unacknowledged >= self.max_unacknowledged // 2
+
     def on_connect(self, client: Client, session_present: bool, properties: Properties) -> None:
         self.unacknowledged, self.queued_after = 0, -math.inf if session_present else self.opened_at
         self.subscribe(client, self.filters, qos=1)

@@ -76,13 +76,13 @@ class MessageCodec:
         return messages
 
     def receive(self, table: DeviceTable, topic: str, payload: bytes, now: float, *, retained: bool) -> None:
-        """Pass a status or state to the table, if this gateway left it retained or another has just published it."""
+        """Pass a status or state to the table, unless it is this process's own."""
         parsed = self._topics.parse_device(topic)
         if not (payload and parsed and table.may_restore(parsed.device)):
             return
         try:
             fields = serialisation.unpack(payload)
-            if (fields["gateway"] == self._gateway_id) != retained:
+            if (is_own := fields["gateway"] == self._gateway_id) and not retained:
                 return
             self._pack(fields)  # raises an error for a value that could not be published again
             record = (
@@ -93,9 +93,11 @@ class MessageCodec:
         except (ValueError, TypeError, LookupError, OverflowError) as error:
             self._event_log.incident("bad_retained", f"ignored the message on {topic!r}: {error!r}")
             return
-        if retained:
+        if is_own:
             table.restore(record, now)
-        elif isinstance(record, DeviceStatus):
+        elif isinstance(record, DeviceState):
+            table.note_other_state(record)
+        elif not retained:
             table.notice_other_gateway(str(fields["gateway"]), record, now)
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from bitfleet._gateway.config import Limits
 from bitfleet._gateway.routing.catalog import NO_MODEL
 from bitfleet._gateway.routing.records import DeviceStatus
-from bitfleet._gateway.routing.sequence import SequenceTracker
+from bitfleet._gateway.routing.sequence import Checkpoint, SequenceTracker
 from bitfleet._gateway.routing.state import StateTracker
 from bitfleet._gateway.traffic import FrameType, LinkInfo
 
@@ -21,7 +21,7 @@ _MISSED_FRAMES = 3  # a device is offline once it has missed this many
 _MIN_INTERVAL_S = 20
 _DEFAULT_INTERVAL_S = 300  # assumed until a device has sent two frames
 _MAX_INTERVAL_GROWTH = 4  # the factor by which one gap can raise the estimated interval
-_FAULTY_FRAMES = 3  # fewer bad or saturated frames than this may be noise on the link, or a knock
+_FAULTY_FRAMES = 3  # fewer bad frames than this may be noise on the link
 _FLOOD_OVER_S = 10  # a flood has ended once the token bucket holds this many seconds' worth
 
 _SATURATED = "its samples are beyond the model's range; check the sensor, its range and its units"
@@ -33,6 +33,7 @@ class OtherGateway(NamedTuple):
 
     id: str
     takes_over: frozenset[str]  # the models whose events are left to it
+    checkpoint: Checkpoint  # from its newest status
     heard_at: float
 
 
@@ -99,14 +100,16 @@ class TrackedDevice:
             self.unreadable, has_problem = f"its frames cannot be read: {cause}", True
         return has_problem
 
-    def record_saturation(self, saturated: bool) -> bool:
+    def record_saturation(self, saturated: bool, windows: int, windows_per_sample: int) -> bool:
         """Count a frame, and return whether it comes from a sensor that stays beyond its range.
 
-        A hard fall may saturate a frame or two, and those are believed if the sensor has been in range before.
+        A knock or a hard fall saturates every window that overlaps it. So two windows' length of saturation is
+        believed, if the sensor has been in range before. A frame has one flag, so it counts for at most one length.
         """
-        level = _FAULTY_FRAMES * saturated if self.saturation is None else self.saturation
-        self.saturation = level = min(level + 1, _FAULTY_FRAMES) if saturated else max(level - 1, 0)
-        self.saturated = level > 0 if self.saturated else level == _FAULTY_FRAMES
+        limit, step = 2 * windows_per_sample + 1, min(windows, windows_per_sample)
+        level = limit * (saturated or self.saturated) if self.saturation is None else self.saturation
+        self.saturation = level = min(level + step, limit) if saturated else max(level - step, 0)
+        self.saturated = level > 0 if self.saturated else level == limit
         return saturated and self.saturated
 
     def follow_clock(self, step_s: float) -> None:
@@ -174,7 +177,7 @@ class TrackedDevice:
         self.frame_type, self.encoder_id, self.link = status.frame_type, status.encoder_id, status.link
         self.heartbeat_s, self.interval_s, self.interval_updated_at = status.heartbeat_s, status.interval_s, now
         self.unreadable, self.saturated = None if status.models else status.problem, status.problem == _SATURATED
-        self.saturation = _FAULTY_FRAMES * self.saturated if status.models else None
+        self.saturation = None if self.saturated or self.unreadable else 0
         self._mark_reported(now)
 
     def _urgent_fields(self) -> tuple[object, ...]:

@@ -5,8 +5,9 @@ from itertools import islice
 
 from bitfleet._gateway.config import Config, glob_matcher, is_valid_device_name
 from bitfleet._gateway.event_log import EventLog
+from bitfleet._gateway.routing import overlap
 from bitfleet._gateway.routing.catalog import Catalog, Route
-from bitfleet._gateway.routing.device import STATUS_REFRESH_S, OtherGateway, TrackedDevice
+from bitfleet._gateway.routing.device import STATUS_REFRESH_S, TrackedDevice
 from bitfleet._gateway.routing.records import (
     DeviceRemoved,
     DeviceState,
@@ -34,6 +35,8 @@ class DeviceTable:
         self._due: dict[str, bool] = {}  # the devices whose status is due; True if their states are due too
         self._eviction_order: list[str] = []  # offline devices, with the next to be evicted at the end
         self._listening_since = self._swept_at = -math.inf
+        self._withheld: dict[str, list[RoutingRecord]] = {}  # events that go out with their device's next report
+        self._other_states: dict[tuple[str, str], DeviceState] = {}  # by device and model
         self._stopping = False
 
     # Which devices the table holds
@@ -109,14 +112,19 @@ class DeviceTable:
         if device.frame_type is None or (device.unreadable and not device.lacks_model):
             return
         has_model = self.catalog.routes_for(device.name, device.frame_type)
-        device.unreadable = None if has_model else self.catalog.describe_lack(device.frame_type)
+        device.unreadable = None if has_model else device.unreadable or self.catalog.describe_lack(device.frame_type)
         if not has_model and device.online:
             self._fail_health(_NO_MODEL, device)
 
     def follow_route(self, device: TrackedDevice, route: Route, *, declare: bool = False) -> list[RoutingRecord]:
         """Track a device's state under this route's version of a model. A state that it cannot have is cleared."""
         served = route.served
-        tracker = device.trackers.setdefault(served.name, StateTracker())
+        if (tracker := device.trackers.get(served.name)) is None:
+            inherited = self._other_states.pop((device.name, served.name), None)
+            tracker = StateTracker.restore(inherited, taken_over=True) if inherited else StateTracker()
+            device.trackers[served.name] = tracker
+            if inherited:  # its state must name this gateway, and so must its sensor in Home Assistant
+                self._due[device.name] = True
         had_state, had_classes = tracker.state is not None, tracker.route.classes if tracker.route else route.classes
         tracker.follow(route)
         declaration = StateDeclared(device.name, served.name, route.classes)
@@ -132,27 +140,24 @@ class DeviceTable:
     # Other gateways
 
     def notice_other_gateway(self, gateway_id: str, status: DeviceStatus, now: float) -> None:
-        """Handle a status that another gateway has just published. It matters if both have served the same frame."""
-        if not ((device := self.devices.get(status.device)) and status.checkpoint):
-            return
-        is_recent = abs(status.last_seen - device.last_seen) < STATUS_REFRESH_S
-        if not (is_recent and device.sequence.has_seen(status.checkpoint)):
-            return
-        if not (other := device.other_gateway):
-            text = f"the gateway {gateway_id!r} also serves {device.name!r}; give each its own `devices` or `prefix`"
-            self._event_log.incident("served_twice", text)
-        if not other or gateway_id <= other.id:  # the gateway whose id sorts first publishes the events
-            takes_over = frozenset(status.models if gateway_id < self._config.id else ())
-            device.other_gateway = OtherGateway(gateway_id, takes_over, now)
-        self._fail_health(_OVERLAP, device)
-        if not other or now - device.reported_at > _FAULT_REFRESH_S:  # so that the other gateway notices too
-            self._due.setdefault(device.name, False)
+        """Handle a status that another gateway has just published."""
+        device = self.devices.get(status.device)
+        was_known = device and device.other_gateway
+        if device and overlap.notice(device, self._config.id, gateway_id, status, now, self._event_log):
+            self._fail_health(_OVERLAP, device)
+            if not was_known or now - device.reported_at > _FAULT_REFRESH_S:  # so that the other gateway notices too
+                self._due.setdefault(device.name, False)
+
+    def note_other_state(self, state: DeviceState) -> None:
+        """Remember a state that another gateway has left, in case this one gets the frames that led to it."""
+        if len(self._other_states) < self._config.limits.devices:
+            self._other_states[state.device, state.model] = state
 
     def forget_other_gateway(self, gateway_id: str) -> None:
         """Take back the devices of a gateway that has gone offline."""
         for device in self.devices.values():
             if device.other_gateway and device.other_gateway.id == gateway_id:
-                device.other_gateway, self._due[device.name] = None, True
+                self._withheld[device.name], self._due[device.name] = overlap.take_back(device), True
 
     # Time
 
@@ -196,7 +201,7 @@ class DeviceTable:
             if device.lacks_model:
                 troubled[_NO_MODEL] = device
             if device.other_gateway and device.last_seen - device.other_gateway.heard_at > timeout_s + STATUS_REFRESH_S:
-                device.other_gateway, due[name] = None, True
+                self._withheld[name], due[name] = overlap.take_back(device), True
             elif device.other_gateway:
                 troubled[_OVERLAP] = device
         for component in _NO_MODEL, _OVERLAP:
@@ -238,6 +243,7 @@ class DeviceTable:
         records = []
         for name in list(islice(self._due, max_devices)):
             device, states_are_due = self.devices[name], self._due.pop(name)
+            records += self._withheld.pop(name, [])
             routes = self.catalog.routes_for(name, device.frame_type)
             for model, tracker in list(device.trackers.items()) if states_are_due else ():
                 if model not in self.catalog.versions:

@@ -22,6 +22,8 @@ from bitfleet._gateway.traffic import Order, Uplink, deferred_key, type_text
 
 # A device's share of the work is 1,000 events or 50,000 windows a second, and it may run a second ahead of that.
 _SHARE_S_PER_EVENT, _SHARE_S_PER_WINDOW, _MAX_AHEAD_S = 1e-3, 2e-5, 1.0
+# Many devices may burst at once. So in a batch that has grown this large, one heavy frame defers its device.
+_CROWDED_RECORDS, _HEAVY_FRAME_S = 2000, 0.015
 
 
 class RoutedBatch(NamedTuple):
@@ -66,6 +68,13 @@ class Router:
         for decoded in decoded_frames:
             self._process(decoded, classified, routed, deferred, now)
         return routed
+
+    def skip(self, uplinks: Sequence[Uplink]) -> None:
+        """Note frames that an earlier process has counted, so that they do not count as lost."""
+        for uplink in uplinks:
+            if device := self.table.devices.get(uplink.device):
+                frame = parse_frame(uplink.payload)
+                device.sequence.skip(frame.boot, frame.seq)
 
     def _accept_sender(self, uplink: Uplink) -> TrackedDevice | None:
         """The known or new device that sent a frame, or None if the frame must be dropped."""
@@ -142,7 +151,8 @@ class Router:
                 share_s = self._serve(uplink, frame, device if in_table else None, readers, classified, records)
                 if share_s and deferred is not None:
                     device.busy_until = max(device.busy_until, now) + share_s
-                    if device.busy_until > now + _MAX_AHEAD_S:
+                    is_crowding = share_s > _HEAVY_FRAME_S and len(records) > _CROWDED_RECORDS
+                    if is_crowding or device.busy_until > now + _MAX_AHEAD_S:
                         deferred.add(device.name)
         if in_table and device.status_is_urgent:
             records.append(table.report_status(device, now))
@@ -197,12 +207,19 @@ class Router:
     ) -> float:
         """Append a frame's results, events and states. Returns the seconds of the device's share that they took."""
         event_log, share_s = self._event_log, 0.0
-        unsound = device is not None and uplink.order is Order.NEXT and device.record_saturation(frame.saturated)
+        unsound = False
+        if device and uplink.order is Order.NEXT and (frame.saturated or device.saturation != 0):
+            route, windows = readers[0]
+            count = windows.stop - windows.start if isinstance(windows, slice) else len(windows.labels)
+            unsound = device.record_saturation(frame.saturated, count, route.served.windows_per_sample)
         # A published state tells the next process that this frame's results and events are out, so states go last.
         states: list[RoutingRecord] = []
         for route, windows in readers:
             served, order = route.served, uplink.order
             tracker = device and device.trackers.get(served.name)
+            if device and order is Order.NEXT and not (tracker and tracker.route is route):
+                records += self.table.follow_route(device, route)
+                tracker = device.trackers[served.name]
             if tracker and tracker.restored and tracker.was_smoothed_before_restart(uplink, frame):
                 order = Order.REPEAT
             taken_over = bool(device and device.other_gateway and served.name in device.other_gateway.takes_over)
@@ -212,12 +229,11 @@ class Router:
             if not self._config.output.events_only:
                 records.append(result)
             events: list[StateEvent] = []
-            if device and order is Order.NEXT:
-                if not tracker or tracker.route is not route:
-                    records += self.table.follow_route(device, route)
-                    tracker = device.trackers[served.name]
+            if tracker and order is Order.NEXT:
                 events = tracker.smooth(result, self._smoothing, on_change=frame.heartbeat_s > 0, unsound=unsound)
-            if events and not taken_over:
+            if tracker and events and taken_over:
+                tracker.withheld = events[-1]
+            elif events:
                 records += events
                 for event in events:
                     event_log.events[served.name, str(event.state.label)] += 1

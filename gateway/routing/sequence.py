@@ -84,6 +84,11 @@ class SequenceTracker:
     def checkpoint(self, max_unreported: int) -> Checkpoint | None:
         return Checkpoint(self._current.boot, self._current.newest, max_unreported) if self._current else self._restored
 
+    def skip(self, boot: int, seq: int) -> None:
+        """An earlier process has counted this frame, even if its last status does not say so."""
+        if (restored := self._restored) and (boot != restored.boot or distance(seq, restored.seq) > 0):
+            self._restored = Checkpoint(boot, seq, restored.max_unreported)
+
     def has_seen(self, checkpoint: Checkpoint) -> bool:
         """Whether the checkpoint's frame is among the recent frames that arrived here."""
         history, (boot, seq, _) = self._current, checkpoint

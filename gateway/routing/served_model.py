@@ -31,6 +31,7 @@ class ServedModel:
         self.codec = PayloadCodec(model)
         self.encoder_id = self.codec.encoder_id
         signal = model.encoder.signal
+        self.windows_per_sample = -(-signal.window // signal.hop)
         self.hop_s = signal.hop / signal.rate_hz if signal.rate_hz else 0.0
 
     def classify(self, codes_by_frame: list[Codes]) -> WindowLabels:

@@ -17,15 +17,19 @@ class StateTracker:
     route: Route | None = None  # None until a restored state has been checked against its model
     restored: bool = False  # the state comes from an earlier process, and no newer frame has been smoothed since
     last_seen: float = 0.0  # the arrival time of the newest frame that was smoothed
+    taken_over: bool = False  # the restored state is another gateway's, which may have served this one's backlog
+    withheld: StateEvent | None = None  # the newest event that was left to another gateway
 
     @classmethod
-    def restore(cls, state: DeviceState) -> "StateTracker":
+    def restore(cls, state: DeviceState, *, taken_over: bool = False) -> "StateTracker":
         smoother = Smoother(state.label, state.since, last_reported=state.label)
-        return cls(smoother, state, restored=True, last_seen=state.last_seen)
+        return cls(smoother, state, restored=True, last_seen=state.last_seen, taken_over=taken_over)
 
     def was_smoothed_before_restart(self, uplink: Uplink, frame: Frame) -> bool:
         """Whether the restored state already includes this frame."""
         may_be_old = uplink.redelivered or (uplink.spooled and uplink.time <= self.last_seen)
+        may_be_old |= self.taken_over and uplink.time_uncertain and uplink.link.via == "mqtt"
+        may_be_old |= self.taken_over and uplink.time <= self.last_seen
         state = self.state if self.restored and may_be_old else None
         return state is not None and frame.boot == state.boot and distance(frame.seq, state.seq) <= 0
 

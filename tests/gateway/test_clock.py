@@ -1,6 +1,7 @@
 """A gateway whose clock is set while it runs."""
 
 import time
+from contextlib import ExitStack
 
 import pytest
 from brokers import wait_until
@@ -54,13 +55,21 @@ def test_a_state_keeps_its_uncertain_time_across_a_restart():
     assert [state["time_uncertain"] for state in rig.payloads("state")] == [True]
 
 
-def test_frames_that_were_spooled_before_the_clock_was_set_are_moved_with_it(new_broker, serve, line, set_clock):
+@pytest.mark.parametrize("restarts", [False, True])
+def test_frames_that_were_spooled_before_the_clock_was_set_are_moved_with_it(
+    new_broker, serve, line, set_clock, restarts
+):
     broker = new_broker()
-    with serve(broker, serial=[line.link], online=False) as gateway:
+    with ExitStack() as running:
+        gateway = running.enter_context(serve(broker, serial=[line.link], online=False))
         wait_until(lambda: gateway._ports[0].ready)
         line.send("a", FakeSensor().frame("run", "run", "run"))
         wait_until(lambda: gateway.gauges().spool_frames == 1)
         set_clock(86_400)
+        if restarts:
+            wait_until(lambda: gateway.event_log.incidents["clock_step"])
+            running.close()
+            running.enter_context(serve(broker, online=False))
         with broker.start().listen("#") as published:
             (state,) = wait_for_payloads(published, "state", time_uncertain=True)
             assert state["since"] == pytest.approx(time.time(), abs=600)

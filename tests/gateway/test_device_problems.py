@@ -24,20 +24,23 @@ def test_a_sensor_that_is_always_saturated_gets_a_problem_and_no_class(windows, 
     (restarted := rig.restarted()).send("a", *sensor.frames("fall", "fall", "fall"))
     assert (rig.events(), restarted.events(), rig.state("a")["unfamiliar"]) == (["unknown"], [], True)
     assert "beyond the model's range" in restarted.status("a")["problem"]
-    restarted.send("a", *(sensor.frame("walk", saturated=False) for _ in range(3)))
+    restarted.send("a", *(sensor.frame("walk", saturated=False) for _ in range(5)))
     assert (restarted.events(), restarted.status("a")["problem"]) == (["walk"], None)
 
 
 @pytest.mark.parametrize("heartbeat_s", [0, 600])
 def test_a_hard_fall_is_believed_but_a_sensor_that_stays_at_the_rail_is_not(heartbeat_s):
-    rig, sensor = RouterRig(), FakeSensor(heartbeat_s=heartbeat_s)
-    rig.send("a", *sensor.frames("walk", "walk", "walk", "fall"))
-    rig.send("a", *(sensor.frame("fall", saturated=True) for _ in range(2)), *sensor.frames("idle", "idle", "idle"))
+    signal = replace(MODEL.encoder.signal, hop=MODEL.encoder.signal.window // 2)
+    model = replace(MODEL, encoder=replace(MODEL.encoder, signal=signal))
+    rig, sensor = RouterRig({"m": model}), FakeSensor(model, heartbeat_s=heartbeat_s)
+    rig.send("a", *sensor.frames("walk", "walk", "walk"))
+    # The windows overlap by half, so four of them are two windows' length.
+    rig.send("a", *(sensor.frame("fall", saturated=True) for _ in range(4)), *sensor.frames(*["idle"] * 4))
     assert (rig.events(), [status["problem"] for status in rig.payloads("status")]) == (
         ["walk", "fall", "idle"],
         [None],
     )
-    rig.send("a", *(sensor.frame("idle", saturated=True) for _ in range(3 if heartbeat_s else 5)))
+    rig.send("a", *(sensor.frame("idle", saturated=True) for _ in range(5 if heartbeat_s else 7)))
     assert (rig.state("a")["label"], "range" in rig.status("a")["problem"]) == ("unknown", True)
 
 

@@ -16,6 +16,7 @@ from rigs import MODEL, OTHER_MODEL, FakeSensor, RouterRig, payloads, wait_for_p
 from bitfleet._edge import blob
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._gateway.spool_file import SpoolFile
+from bitfleet._gateway.traffic import LinkInfo, Uplink
 from bitfleet.launch import running_gateway
 
 
@@ -49,7 +50,7 @@ def test_a_full_disk_loses_no_frame(broker, published, models, tmp_path, recover
 def test_frames_that_a_dead_disk_loses_are_an_error_at_the_end(
     broker, serve, line, published, tmp_path, monkeypatch, source
 ):
-    monkeypatch.setattr("bitfleet._gateway.spool_writer._MAX_HOLD_S", 0.1)
+    monkeypatch.setattr("bitfleet._gateway.spool_writer._MIN_HOLD_S", 0.1)
     monkeypatch.setattr("bitfleet._gateway.connection._RECEIVE_MAXIMUM", 5)
     (tmp_path / "spool").touch()
     frames = FakeSensor(OTHER_MODEL).frames(*["run"] * 20)
@@ -61,7 +62,7 @@ def test_frames_that_a_dead_disk_loses_are_an_error_at_the_end(
             wait_for_payloads(published, "class", 20, device="b")
             wait_until(lambda: "frames wait in memory" in str(gateway.gauges().problems))
 
-    with pytest.raises(BitfleetError, match="20 frames are lost"):
+    with pytest.raises(BitfleetError, match=r"frames lost: 20$"):
         run()
 
 
@@ -80,6 +81,50 @@ def test_a_slow_disk_delays_no_result_and_no_frame_is_acknowledged_before_it_is_
         finally:
             may_write.set()
         wait_until(lambda: gateway._local[0].unacknowledged == 0)
+
+
+def test_a_write_that_hangs_fails_the_health_check_and_stops_neither_results_nor_the_exit(
+    broker, serve, published, monkeypatch, stack
+):
+    stack.callback((may_write := threading.Event()).set)
+    monkeypatch.setattr(SpoolFile, "write", lambda *_: may_write.wait())
+    monkeypatch.setattr("bitfleet._gateway.spool_writer._MIN_HOLD_S", 0.1)
+    monkeypatch.setattr("bitfleet._gateway.spool_writer._STUCK_S", 0.2)
+    monkeypatch.setattr("bitfleet._gateway.connection._RECEIVE_MAXIMUM", 6)
+
+    def run():
+        with serve(broker) as gateway:
+            broker.publish("bitfleet/stranger/up", FakeSensor(OTHER_MODEL).frame())
+            broker.publish("bitfleet/a/up", *FakeSensor().frames(*["run"] * 50))
+            wait_for_payloads(published, "class", 50)
+            wait_until(lambda: "a write has taken over" in str(gateway.gauges().problems))
+
+    with pytest.raises(BitfleetError, match=r"frames lost: 1$"):
+        run()
+
+
+def test_frames_that_were_saved_but_not_acknowledged_are_served_once(broker, serve, published, models, monkeypatch):
+    sensor = FakeSensor(OTHER_MODEL)
+    with monkeypatch.context() as killed, serve(broker) as gateway:
+        killed.setattr("bitfleet._gateway.inputs.subscription.Subscription._acknowledge", lambda *_: None)
+        broker.publish("bitfleet/a/up", *sensor.frames(*["run"] * 300))
+        wait_until(lambda: gateway.gauges().spool_frames == 300)
+    blob.save(OTHER_MODEL, models / "new.bfm")
+    with serve(broker):
+        broker.publish("bitfleet/a/up", sensor.frame())
+        wait_for_payloads(published, "class", seq=300)
+    assert (seqs(published, "a"), payloads(published, "status")[-1]["lost"]) == (list(range(301)), 0)
+
+
+def test_devices_that_burst_together_are_deferred_after_one_heavy_frame_each():
+    rig, deferred, sensors = RouterRig(), set(), [FakeSensor(heartbeat_s=999) for _ in range(100)]
+    uplinks = [
+        Uplink(str(number), sensor.frame(*["run", "walk"] * 50), rig.now, LinkInfo("mqtt"))
+        for _ in range(3)
+        for number, sensor in enumerate(sensors)
+    ]
+    assert 170 < len(rig.router.route(uplinks, rig.now, deferred).waiting) < 200
+    assert len(deferred) == 100
 
 
 def test_a_burst_of_long_frames_does_not_delay_a_quiet_device_and_is_served_in_order(broker, serve, published):
@@ -149,7 +194,9 @@ def test_two_gateways_that_serve_one_device_both_say_so_and_only_one_publishes_i
         wait_until(lambda: not yard.gauges().problems)
         broker.publish("bitfleet/a/up", sensor.frame("idle"))
         wait_for_payloads(published, "event", label="idle", previous="fall")
-    assert [event["label"] for event in payloads(published, "event")].count("fall") == 1
+        with serve(broker, gateway_id="barn"):
+            wait_for_payloads(published, "class", label="idle", duplicate=True)
+    assert [event["label"] for event in payloads(published, "event")][-3:] == ["walk", "fall", "idle"]
 
 
 def overhear(listener, speaker):
@@ -177,6 +224,7 @@ def test_a_gateway_keeps_the_events_of_a_model_that_the_other_lacks_and_a_device
         second.send("a", sensor.frame("fall"))
     second.wait(1)
     assert (second.event_log.problems, second.state("a")["label"]) == ({}, "fall")
+    assert [event["model"] for event in second.payloads("event") if event["label"] == "fall"] == ["own", "m"]
 
 
 class LateRetainedProxy:

@@ -109,6 +109,8 @@ def test_both_encoders_are_served_under_one_name_across_a_restart(broker, serve,
             assert not gateway.gauges().problems
     assert f"'m': version {FIRST}, encoder {sensors['old'].id:04x}, 4 classes, for sensors" in caplog.text
     assert len(payloads(published, "event")) == 2
+    spool = (models.parent / "spool") if "read-only" in how else None
+    assert [each.version for each in bitfleet.models(models, spool=spool)] == [SECOND, FIRST]
 
 
 def test_a_reflashed_device_keeps_its_state_and_its_home_assistant_sensor():
