@@ -1,3 +1,4 @@
+import random
 import shutil
 import sqlite3
 from contextlib import closing
@@ -9,7 +10,7 @@ import pytest
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._gateway.event_log import EventLog
 from bitfleet._gateway.spool import Spool
-from bitfleet._gateway.spool_file import BACKLOG
+from bitfleet._gateway.spool_file import BACKLOG, SpoolFile
 from bitfleet._gateway.traffic import LinkInfo, Order, Uplink
 
 FIXTURE = Path(__file__).parent.parent / "fixtures" / "v1.spool"
@@ -139,3 +140,27 @@ def test_a_newer_spool_is_refused_and_left_as_it_is(open_spool, tmp_path):
     with pytest.raises(BitfleetError, match="upgrade bitfleet"):
         open_spool()
     assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_frames_come_out_once_and_in_order_while_writes_fail_at_random(open_spool, monkeypatch, seed):
+    rng, write, (spool, _) = random.Random(seed), SpoolFile.write, open_spool()
+
+    def unreliable_write(file, *arguments):
+        outcome = rng.choice(["works", "fails", "fails after writing"])
+        evictions = [] if outcome == "fails" else write(file, *arguments)
+        if outcome != "works":
+            raise sqlite3.OperationalError("disk I/O error")
+        return evictions
+
+    monkeypatch.setattr(SpoolFile, "write", unreliable_write)
+    served, count = [], 0
+    for _ in range(40):
+        if rng.random() < 0.5:
+            spool.put(entries("a", range(count, count := count + rng.randrange(5))))
+        else:
+            served += times(delivery := spool.take(rng.randrange(1, 5)))
+            delivery.confirm()
+        if rng.random() < 0.3:
+            spool.writer.flush()
+    assert served + times(spool.take(1000)) == list(range(count))
