@@ -15,6 +15,7 @@ from ._firmware_sim.transports import serial_carrier as serial_carrier
 from .encoding import encode as encode
 from .inspection import inspect as inspect
 from .packing import pack as pack
+from .preview import read_data as read_data
 from .recording.recorder import record as record
 from .scoring import evaluate as evaluate
 from .scoring import predict as predict

@@ -1,4 +1,4 @@
-"""A model's predictions for a dataset, and their scores against the dataset's labels."""
+"""The results of training, and a model's predictions for a dataset with their scores against its labels."""
 
 from dataclasses import dataclass
 
@@ -6,9 +6,64 @@ import numpy as np
 
 from bitfleet._edge.arrays import Array, Flags, Floats, Ints
 from bitfleet._edge.errors import BitfleetError
-from bitfleet._edge.evaluation.dataset import Dataset
+from bitfleet._edge.evaluation.dataset import Dataset, Unit
 from bitfleet._edge.evaluation.metrics import Scores, indices, score
 from bitfleet._edge.inference.model import Model
+from bitfleet.text.held_out import caveat
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingResult:
+    """A trained model, its scores, and what those were measured on."""
+
+    model: Model
+    scores: Scores | None
+    """From cross-validation. None if no window could be held out, or there is only one class."""
+    held_out: Unit
+    groups_scored: tuple[int, int] | None = None
+    """How many of the groups, folders or files `scores` cover, and how many there are. None for other units."""
+    test_scores: Scores | None = None
+    """The saved model's scores on what `test` set aside."""
+    test_held_out: Unit | None = None
+
+    @property
+    def validated(self) -> bool:
+        """Whether `scores` say anything about new data. They do not if a class is one unbroken run."""
+        return self.scores is not None and self.held_out != "stretches"
+
+    @property
+    def caveat(self) -> str | None:
+        """What `scores` cannot show."""
+        return self._caveat(self.scores, self.held_out)
+
+    @property
+    def test_caveat(self) -> str | None:
+        return self._caveat(self.test_scores, self.test_held_out)
+
+    @property
+    def summary(self) -> str:
+        if self.scores is None and len(self.model.classes) == 1 and self.model.exemplars is not None:
+            return (
+                f"With one class, it reports only novelty, set for {self.model.exemplars.false_alarms:.1%} false alarms"
+            )
+        if self.scores is None:
+            return "No window could be held out, so the accuracy is not known; record more of each class"
+        if not self.validated:
+            return f"Not validated: only stretches of the training runs could be held out. {self.caveat}"
+        windows = "held-out examples" if self.held_out == "examples" else f"windows of held-out {self.held_out}"
+        count = " ({:,} of {:,})".format(*self.groups_scored) if self.groups_scored else ""
+        return f"On {self.scores.windows:,} {windows}{count}: {self.scores}. {self.caveat}"
+
+    @property
+    def test_summary(self) -> str | None:
+        if (scores := self.test_scores) is None:
+            return None
+        return f"On {scores.windows:,} windows of the test {self.test_held_out}: {scores}. {self.test_caveat}"
+
+    def _caveat(self, scores: Scores | None, unit: Unit | None) -> str | None:
+        if scores is None or unit is None:
+            return None
+        return caveat(unit, [name for name in self.model.classes if str(name) not in scores.recalls])
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +101,8 @@ def predict_dataset(model: Model, dataset: Dataset) -> Predictions:
     codes, saturated = model.encoder.encode(dataset.windows)
     (predicted, confidences), novelty = model.decide(codes), model.novelty(codes)
     labels = model.labels(predicted, novelty)
-    return Predictions(predicted, labels, confidences, novelty, saturated, dataset.files, dataset.first_rows)
+    files = None if dataset.first_rows is None else dataset.files
+    return Predictions(predicted, labels, confidences, novelty, saturated, files, dataset.first_rows)
 
 
 def evaluate_dataset(model: Model, dataset: Dataset) -> tuple[Evaluation, Predictions]:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -12,16 +13,18 @@ from numpy.typing import ArrayLike
 from bitfleet._edge import blob
 from bitfleet._edge.arrays import Array
 from bitfleet._edge.errors import BitfleetError
-from bitfleet._edge.evaluation.dataset import Dataset
+from bitfleet._edge.evaluation.dataset import Dataset, Unit
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.learn.options import options_from
 from bitfleet._edge.learn.progress import Progress
-from bitfleet._edge.learn.training import Training, fit
+from bitfleet._edge.learn.training import fit
 from bitfleet.arguments import Note, Paths, check_output_files, column, model_from, paths_from, quiet
 from bitfleet.data import DataOptions, read_for, read_training
-from bitfleet.data.options import samples_in
+from bitfleet.data.holdout import split_off, with_test_files
+from bitfleet.data.options import items_in, samples_in
 from bitfleet.options.keywords import select, takes_options
 from bitfleet.options.train import ModelKeywords, TrainKeywords
+from bitfleet.results import TrainingResult, evaluate_dataset
 
 
 @takes_options
@@ -29,7 +32,6 @@ def train(
     data: Paths | ArrayLike,
     output: str | Path | None = None,
     *,
-    labels: ArrayLike | None = None,
     groups: ArrayLike | None = None,
     progress: Progress | None = None,
     note: Note = quiet,
@@ -41,7 +43,7 @@ def train(
     `labels`, and may have `groups`. `note` is called with each message about the data that was read, and `progress`
     with the stage's name and the fraction done. To get the validation scores too, use `train_and_validate`.
     """
-    return train_and_validate(data, output, labels=labels, groups=groups, progress=progress, note=note, **options).model
+    return train_and_validate(data, output, groups=groups, progress=progress, note=note, **options).model
 
 
 @takes_options
@@ -49,16 +51,19 @@ def train_and_validate(
     data: Paths | ArrayLike,
     output: str | Path | None = None,
     *,
-    labels: ArrayLike | None = None,
     groups: ArrayLike | None = None,
     progress: Progress | None = None,
     note: Note = quiet,
     **keywords: Unpack[TrainKeywords],
-) -> Training:
+) -> TrainingResult:
     """Train as `train` does, and return both the `model` and its `scores` on held-out rows."""
     if not isinstance(output, str | os.PathLike | None):
         raise BitfleetError("the second argument is the file to write; give the labels as labels=...")
-    options, data_options = options_from(**select(keywords, ModelKeywords)), DataOptions.of(keywords)
+    labels = keywords.get("labels")
+    if isinstance(labels, str | os.PathLike):  # a file of spans, which is an option for reading files
+        labels = None
+    options, test_names = options_from(**select(keywords, ModelKeywords)), items_in(keywords.get("test"))
+    data_options = DataOptions.of(keywords if labels is None else {**keywords, "labels": None})
     encoder, report = keywords.get("encoder"), keywords.get("report")
     keep = None if encoder is None else model_from(encoder)
     if conflicting := [name for name in ("bits", "sensing", "landmarks", "preset") if keep and keywords.get(name)]:
@@ -67,23 +72,38 @@ def train_and_validate(
     if paths and groups is not None:
         raise BitfleetError("groups=... goes with an array; for files, name the column with group=...")
     check_output_files({"model": output, "report": report}, paths)
+    paths = with_test_files(paths, test_names if paths else ())
     if labels is not None:
         dataset = _from_arrays(data, labels, groups, data_options)
     elif keep is None:
-        dataset = read_training(paths, data_options, default_class="normal" if options.sensing == "random" else None)
+        dataset = read_training(paths, data_options, allow_one_class=options.sensing == "random")
     else:
         dataset = read_for(keep, paths, data_options, labelled=True, training=True)
+    dataset, test = split_off(dataset, test_names) if test_names else (dataset, None)
     for line in dataset.notes:
         note(line)
     _check_labels_are_classes(dataset)
     training = fit(dataset, options, progress, keep)
     if output is not None:
         blob.save(training.model, output)
+    result = TrainingResult(training.model, training.scores, training.split.unit)
+    if dataset.groups is not None and result.held_out == dataset.group_unit:
+        result = replace(result, groups_scored=(len({*dataset.groups[training.held_out]}), len({*dataset.groups})))
+    if test is not None:
+        test_scores = evaluate_dataset(training.model, test)[0].scores
+        result = replace(result, test_scores=test_scores, test_held_out=_test_unit(dataset, test))
     if report is not None:
         from bitfleet.reports.training import write_training_report
 
-        write_training_report(report, training, dataset)
-    return training
+        write_training_report(report, training, dataset, result)
+    return result
+
+
+def _test_unit(dataset: Dataset, test: Dataset) -> Unit:
+    """What is new in the test windows. Their groups are, only if none of those was trained on."""
+    if dataset.groups is None or test.groups is None or np.isin(test.groups, dataset.groups).any():
+        return "files"
+    return dataset.group_unit
 
 
 def _check_labels_are_classes(dataset: Dataset) -> None:

@@ -14,7 +14,7 @@ from bitfleet._edge.errors import BitfleetError
 from bitfleet.cli.output import printable
 
 COMMANDS = {
-    "Models": ["train", "evaluate", "predict", "encode", "inspect", "pack", "models"],
+    "Models": ["data", "train", "evaluate", "predict", "encode", "inspect", "pack", "models"],
     "Fleets": ["demo", "gateway", "watch", "simulate", "purge"],
     "Learning from bits": ["record", "teach"],
 }

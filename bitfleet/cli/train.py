@@ -12,7 +12,7 @@ from bitfleet.cli.output import JsonFlag, console, emit, note, say
 from bitfleet.options.train import TrainKeywords
 
 if TYPE_CHECKING:
-    from bitfleet._edge.learn.training import Training
+    from bitfleet.results import TrainingResult
 
 
 @with_options
@@ -55,29 +55,29 @@ def _progress_bar() -> Iterator[Callable[[str, float], None]]:
             bar.stop()
 
 
-def _print_summary(training: "Training", output: Path, as_json: bool) -> None:
+def _print_summary(training: "TrainingResult", output: Path, as_json: bool) -> None:
     from bitfleet._edge.blob import image
     from bitfleet._edge.link.codec import PayloadCodec
 
     model, scores = training.model, training.scores
     size, encoder_id = len(image(model)), PayloadCodec(model).encoder_id
     if as_json:
-        validation = {"accuracy": None} if scores is None else scores.summary()
+        validation = ({"accuracy": None} if scores is None else scores.summary()) | {"caveat": training.caveat}
+        test = {} if training.test_scores is None else training.test_scores.summary()
+        test |= {"held_out": training.test_held_out, "caveat": training.test_caveat} if test else {}
         emit(
             {
                 "bytes": size,
                 "bits": model.bits,
                 "encoder_id": encoder_id,
                 "classes": model.classes,
-                "held_out": training.split.unit,
+                "held_out": training.held_out,
+                "validated": training.validated,
             }
             | {f"validation_{name}": value for name, value in validation.items()}
+            | {f"test_{name}": value for name, value in test.items()}
         )
         return
     say(f"Wrote {output}: {size:,} bytes of flash, {model.bits} bits a window, encoder {encoder_id:#06x}")
-    if scores is not None:
-        say(f"On {scores.windows:,} windows of held-out {training.split.unit}: {scores}")
-    elif len(model.classes) == 1 and model.exemplars is not None:
-        say(f"With one class, it reports only novelty, set for {model.exemplars.false_alarms:.1%} false alarms")
-    else:
-        say("No window could be held out, so the accuracy is not known; record more of each class")
+    for line in filter(None, (training.summary, training.test_summary)):
+        say(line)

@@ -8,12 +8,12 @@ import numpy as np
 
 from bitfleet._edge.arrays import Array, Ints
 from bitfleet._edge.errors import BitfleetError
-from bitfleet._edge.evaluation.dataset import Dataset
+from bitfleet._edge.evaluation.dataset import Dataset, Unit
 from bitfleet._edge.inference.signal import MAX_CHANNELS, check_shape
 from bitfleet.data import channels, clock, notes, speech, windows
-from bitfleet.data.groups import recordings_as_groups, subjects
+from bitfleet.data.groups import stand_in_groups, subjects
 from bitfleet.data.names import unify_names
-from bitfleet.data.options import NONE, DataOptions, samples_in
+from bitfleet.data.options import FILE, NONE, DataOptions, samples_in
 from bitfleet.data.source import MISSING, NoLabelsError, ReadLog, Source
 from bitfleet.data.vocabulary import are_features
 from bitfleet.text.phrases import listed
@@ -25,27 +25,25 @@ _MIN_RUN = 8  # if the label changes more often than every 8 rows, on average, t
 
 
 class DatasetBuilder:
-    """Aligns the sources' channels, labels and groups, and then builds the dataset."""
+    """Gives the sources' labels and groups one spelling, and then builds the dataset."""
 
     def __init__(
         self,
-        sources: Sequence[Source],
+        sources: list[Source],
         options: DataOptions,
         model: "Model | None",
         log: ReadLog,
-        *,
-        labelled: bool,
     ) -> None:
-        self._sources, self._options, self._log, self._labelled = sources, options, log, labelled
+        self._sources, self._options, self._log = sources, options, log
+        self._labelled = bool(sources[0].labels)
         self._signal = model.encoder.signal if model else None
-        channels.align(sources, options, self._signal)
         if speech.should_downsample(sources, options, self._signal):
             self._options = replace(options, resample=speech.SPEECH_HZ)
             log.notes.append("Each sound is taken as one word, which fits a window only at a lower rate")
         self._channels = self._signal.channels if self._signal else sources[0].channels
         self._label_names = unify_names([source.labels for source in sources], log, model.classes if model else ())
         self._group_names = subjects(sources, log)
-        if labelled and not len(self._label_names):
+        if self._labelled and not len(self._label_names):
             raise NoLabelsError(f"{sources[0].path}: no row has a label in {log.label}; choose with --label")
         if len(shapes := {source.values.shape[1:]: source.path for source in sources}) > 1:
             raise BitfleetError(
@@ -92,9 +90,7 @@ class DatasetBuilder:
 
     def _cut_windows(self) -> Dataset:
         sources, options, log = self._sources, self._options, self._log
-        for source in sources:
-            source.labels = source.labels if self._labelled else None
-            windows.deinterleave(source)
+        sources[:] = [source if source.seconds is not None else clock.in_time_order(source) for source in sources]
         rate_hz = self._rate()
         segments = [segment for source in sources for segment in windows.split_segments(source)]
         notes.rows_left_out(sources, sum(len(segment.samples) for segment in segments), log, labelled=self._labelled)
@@ -117,13 +113,17 @@ class DatasetBuilder:
         files = {source: index for index, source in enumerate(sources)}
         by_segment = [(segment.label, segment.group, files[segment.source], segment.recording) for segment in segments]
         origins = np.array(by_segment).T[:, segment_indices]
-        paths = np.array([str(source.path) for source in sources], object)[origins[2]] if len(sources) > 1 else None
         rows = windows.first_rows(segments, segment_indices, hop, options.resample)
-        data = Dataset(cut, recordings=segment_indices, rate_hz=rate_hz, hop=hop, files=paths, first_rows=rows)
+        unit: Unit = (
+            "recordings" if all(segment.is_whole for segment in segments) and _has_takes(sources) else "segments"
+        )
+        data = Dataset(cut, recordings=segment_indices, rate_hz=rate_hz, hop=hop, first_rows=rows, recording_unit=unit)
         return self._with_names(data, origins)
 
     def _keep_rows(self) -> Dataset:
         sources, options, first = self._sources, self._options, self._sources[0]
+        # Each row is an example, so the rows go back to the file's order.
+        sources[:] = [source if source.order is None else source.take(np.argsort(source.order)) for source in sources]
         arrays = [source.values if source.values.ndim == 3 else source.values[:, None] for source in sources]
         windowed = arrays[0].shape[1] > 1
         rate_hz = self._rate() if windowed else options.rate or 0.0
@@ -134,7 +134,10 @@ class DatasetBuilder:
         if (window := self._window(rate_hz)) not in (0, values.shape[1]):
             raise BitfleetError(f"{first.path}: it holds windows of {values.shape[1]} samples, not of {window}")
         if values.shape[2] > MAX_CHANNELS >= values.shape[1] > 1:
-            raise BitfleetError(f"{first.path}: X has shape {values.shape}; save it as (windows, samples, channels)")
+            raise BitfleetError(
+                f"{first.path}: X has shape {values.shape}, and the limit is {MAX_CHANNELS} channels; choose some with "
+                "--channels, or if the last axis is time, save it as (windows, samples, channels)"
+            )
         check_shape(*values.shape[1:])
         origins = np.hstack([_origins(source, index) for index, source in enumerate(sources)])
         keep = (origins[0] != MISSING) | (not self._labelled)
@@ -155,13 +158,23 @@ class DatasetBuilder:
         label, group, file, recording = origins
         labels = None if MISSING in label else self._label_names[label]
         groups: Array | None = None
+        unit: Unit = "files" if self._options.group == FILE else "groups"
         if MISSING not in group and (self._signal or np.any(group != group[0])):
-            groups, self._log.by_subject = self._group_names[group], True
+            groups = self._group_names[group]
         elif labels is not None and self._options.group != NONE:
-            groups = recordings_as_groups(self._sources, label, file, recording, self._log)
+            groups, unit = stand_in_groups(self._sources, label, file, recording, self._log)
         ordered = all(source.labels and source.labels.ordered for source in self._sources)
         classes = tuple(self._label_names.tolist()) if ordered else ()
-        return replace(data, labels=labels, groups=groups, channels=self._channels, classes=classes)
+        paths = np.array([str(source.path) for source in self._sources], object)
+        files = paths[file] if len(set(paths)) > 1 else None
+        return replace(
+            data, labels=labels, groups=groups, group_unit=unit, channels=self._channels, classes=classes, files=files
+        )
+
+
+def _has_takes(sources: Sequence[Source]) -> bool:
+    """Whether the data itself marks where recordings start, so that they are not just the stretches between gaps."""
+    return all(source.recordings or source.breaks is None or not source.breaks.any() for source in sources)
 
 
 def _are_clips(source: Source) -> bool:

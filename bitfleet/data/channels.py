@@ -1,25 +1,36 @@
 """Giving every source the same channels, in the same order and units."""
 
-import fnmatch
 from collections.abc import Sequence
 
 import numpy as np
 
 from bitfleet._edge.arrays import Flags, Floats
 from bitfleet._edge.errors import BitfleetError
-from bitfleet._edge.inference.signal import MAX_CHANNELS, Signal
+from bitfleet._edge.inference.signal import Signal
 from bitfleet.data.options import DataOptions
 from bitfleet.data.source import Source
-from bitfleet.data.vocabulary import locate
+from bitfleet.data.vocabulary import locate, matching
 from bitfleet.text.phrases import counted, listed
+
+
+def select(sources: Sequence[Source], options: DataOptions) -> None:
+    """Apply `--channels` and `--ignore`, except to tables, whose readers have done so."""
+    for source in (source for source in sources if not source.is_table and (options.channels or options.ignore)):
+        names = source.channel_names
+        if unknown := [name for name in options.channels if not matching(name, names)]:
+            raise BitfleetError(f'{source.path}: no channel "{unknown[0]}" for --channels; they are {listed(names)}')
+        _keep(source, chosen(names, options))
+
+
+def chosen(names: Sequence[str], options: DataOptions) -> list[int]:
+    """The positions of the channels that `--channels` and `--ignore` leave, in the order asked for."""
+    ignored = {position for name in options.ignore for position in matching(name, names)}
+    wanted = (position for name in options.channels or ("*",) for position in matching(name, names))
+    return [position for position in dict.fromkeys(wanted) if position not in ignored]
 
 
 def align(sources: Sequence[Source], options: DataOptions, signal: Signal | None) -> None:
     """Match each source's channels to the model's, or else to the first file's: by name if both have names."""
-    for source in sources:
-        if options.channels and not source.is_table:
-            _keep(source, _requested_channels(source, options.channels))
-        _unflatten(source, options, signal)
     names = signal.channels if signal else sources[0].channels
     count = signal.n_channels if signal else sources[0].values.shape[-1]
     reference = "the model" if signal else str(sources[0].path)
@@ -46,33 +57,10 @@ def align(sources: Sequence[Source], options: DataOptions, signal: Signal | None
             source.values = source.values * np.array(options.scale, np.float32)
 
 
-def _requested_channels(source: Source, requested: Sequence[str]) -> list[int]:
-    names = source.channels or tuple(str(position + 1) for position in range(source.values.shape[-1]))
-    positions: list[int] = []
-    for name in requested:
-        exact = None if "*" in name else locate(name, names)
-        matches = [position for position, other in enumerate(names) if fnmatch.fnmatchcase(other.lower(), name.lower())]
-        if exact is None and not matches:
-            raise BitfleetError(f'{source.path}: no channel "{name}" for --channels; they are {listed(names)}')
-        positions += matches if exact is None else [exact]
-    return positions
-
-
 def _keep(source: Source, positions: Sequence[int]) -> None:
+    names = tuple(source.channel_names[position] for position in positions)
     source.values = source.values[..., positions]
-    source.channels = source.channels and tuple(source.channels[position] for position in positions)
-
-
-def _unflatten(source: Source, options: DataOptions, signal: Signal | None) -> None:
-    """Treat each row of a table as a single-channel window, if `--window` or the model has that length."""
-    values = source.values
-    if values.ndim == 3 and values.shape[1] == 1:
-        source.values = values[:, 0]
-    elif values.ndim == 2 and values.shape[1] > 1 and not source.continuous and source.seconds is None:
-        columns = values.shape[1]
-        requested = str(options.window) == str(columns) and columns > MAX_CHANNELS // 2
-        if (signal.window, signal.n_channels) == (columns, 1) if signal else requested:
-            source.values, source.channels = values[:, :, None], ()
+    source.channels, source.numbers = (names, ()) if source.channels else ((), names)
 
 
 def constant_integers(segments: Sequence[Floats]) -> Flags:

@@ -30,7 +30,7 @@ def unit_of(name: str, times: Floats, expected_hz: float) -> tuple[float, str]:
             return SECONDS_IN[word], f"in {_UNITS[SECONDS_IN[word]]}"
     head = times[:10_000]
     head = head[np.isfinite(head)]
-    step = 1 / (_estimate_rate(head)[0] or 1)
+    step = 1 / (estimate_rate(head)[0] or 1)
     for unit in (1.0, 1e-3, 1e-6, 1e-9):
         # A clock that counts microseconds since power-on passes through the range of Unix seconds too.
         if len(head) and 0.9e9 < head[0] * unit < 4e9 and 1e-6 < step * unit <= 3600:
@@ -45,6 +45,24 @@ def unit_of(name: str, times: Floats, expected_hz: float) -> tuple[float, str]:
         return 1.0, "in seconds"
     unit = 1.0 if step < 1.5 or step % 60 == 0 else 1e-3 if step < 1500 else 1e-6 if step < 5e5 else 1e-9
     return unit, f"taken to be in {_UNITS[unit]} (--rate overrides this)"
+
+
+def in_time_order(source: Source) -> Source:
+    """The rows with the oldest first, and with each device's together if several took turns in one log."""
+    seconds = source.seconds
+    keys = [column.codes for column in (source.recordings, source.groups) if column]
+    order = None
+    if keys:
+        starts = np.flatnonzero(np.r_[True, np.any([key[1:] != key[:-1] for key in keys], axis=0)])
+        recur = len(starts) > 2 * np.unique([key[starts] for key in keys], axis=1).shape[1]
+        # With no clock to show a gap, only short turns can be taken as parts of one recording.
+        if recur and (seconds is not None or (source.groups and len(keys) == 1 and 32 * len(starts) > len(keys[0]))):
+            order = np.lexsort(keys)
+    if seconds is not None:
+        times = seconds if order is None else seconds[order]
+        if np.count_nonzero(times[1:] < times[:-1]) > 3 * np.count_nonzero(times[1:] > times[:-1]):
+            order = (np.arange(len(times)) if order is None else order)[::-1]
+    return source if order is None else source.take(order)
 
 
 def common_rate(sources: Sequence[Source], options: DataOptions, model_hz: float, log: ReadLog) -> float:
@@ -86,15 +104,13 @@ def _apply_timestamps(source: Source) -> None:
         return
     timed = np.isfinite(seconds)
     known = seconds if timed.all() else seconds[timed]
-    if len(known) > 2 and np.mean(known[1:] < known[:-1]) > 0.75:
-        raise BitfleetError(f"{source.path}: time runs backwards; sort the rows with the oldest first")
-    rate_hz, source.rate_error, breaks = _estimate_rate(known)
+    rate_hz, source.rate_error, breaks = estimate_rate(known)
     source.rate_hz = _round_rate(rate_hz, source.rate_error)
     source.breaks = np.zeros(len(seconds), bool)
     source.breaks[np.flatnonzero(timed)[breaks] if known is not seconds else breaks] = True
 
 
-def _estimate_rate(times: Floats) -> tuple[float, float, Ints]:
+def estimate_rate(times: Floats) -> tuple[float, float, Ints]:
     """The samples per unit of time, the relative error of that rate, and the rows that follow a gap or a restart."""
     steps = np.diff(times)
     ticks = steps[steps > 0]

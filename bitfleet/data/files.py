@@ -1,46 +1,96 @@
-"""Expanding folders and globs into data files, and taking labels and groups from the files' paths."""
+"""Expanding folders, globs, zip archives and workbooks into the files that hold data."""
 
 import glob
 import re
-from collections.abc import Iterable, Sequence
+import zipfile
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
+from typing import IO, Any, Literal
 
 from bitfleet._edge.errors import BitfleetError
-from bitfleet.data.options import FILE, FOLDER, DataOptions
 from bitfleet.data.source import ReadLog
-from bitfleet.data.vocabulary import SPLITS, SUBJECTS
-from bitfleet.text.phrases import counted, listed
-from bitfleet.text.reader import MAX_BYTES
+from bitfleet.data.vocabulary import SPLIT_NAMES, words
+from bitfleet.text.reader import MAX_BYTES, check_unpacked
 
-# Only the first of these families that a folder holds is read, so that notes and metadata beside the data are skipped.
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+ARCHIVES = (".zip", *WORKBOOKS)
+
+# A folder often holds the same data in two formats, or notes beside it, so only one family is read.
 _FAMILIES = (
     (".wav",),
     (".csv", ".tsv", ".parquet", ".pq"),
     (".npz", ".vec", ".svm", ".libsvm", ".bfr"),
+    (".ts",),
+    (".arff",),
     (".txt", ".dat", ".data", ".log"),
+    (".json", ".cbor"),
+    (".mat",),
+    (".npy",),
+    WORKBOOKS,
+    (".zip",),
 )
-_DOCUMENTATION = re.compile(r"readme|licen[cs]e|changelog|notes?\b", re.IGNORECASE)
-_SUBJECT = re.compile(rf"(?<![a-z])(?:{'|'.join(SUBJECTS)})[ _-]?\d+|^[spu]\d+(?![^\W_])", re.IGNORECASE)
-_WORD_AND_NUMBER = re.compile(r"([^\W\d_]+(?:[ _-][^\W\d_]+)*)(?:[ _.-]*\(?\d+\)?)*")
+_SIDE_FILE = re.compile(
+    r"(?:^|/)(?:meta/[^/]*|(?:metadata|studymetadata|annotations?|labels|tags)\b[^/]*(?<!\.wav)"
+    r"|(?:readme|licen[cs]e|changelog|notes?\b)[^/]*\.txt)$",
+    re.IGNORECASE,
+)
 
 
-def suffix(path: Path) -> str:
+@dataclass(frozen=True)
+class DataFile:
+    """A file on disk, a member of a zip archive, or a workbook's sheet."""
+
+    path: Path
+    """The name for messages, which also gives labels and groups."""
+    location: Path | zipfile.Path
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def open(self, mode: Literal["rb"] = "rb") -> IO[bytes]:
+        return self.location.open(mode)
+
+    @property
+    def size(self) -> int:
+        location = self.location
+        return location.stat().st_size if isinstance(location, Path) else location.root.getinfo(location.at).file_size
+
+    def beside(self, name: str, levels_up: int = 0) -> "DataFile | None":
+        """The file of that name in this one's folder, or in a folder above it, if there is one."""
+        other: Any = self.location  # both kinds of path have a parent of their own kind
+        for _ in range(levels_up + 1):
+            other = other.parent
+        return DataFile(Path(str(other / name)), other / name) if (other / name).exists() else None
+
+
+def suffix(path: PurePath) -> str:
     """The extension that identifies the format, in lower case and ignoring .gz."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def find(paths: Iterable[str | Path], log: ReadLog) -> list[Path]:
-    """The files in the order given, without duplicates. Those of a folder or a glob are in natural sort order."""
+def stem(path: PurePath) -> str:
+    return Path(path.name.removesuffix(".gz")).stem
+
+
+def find(paths: Iterable[str | Path], log: ReadLog, split: str = "train") -> list[Path]:
+    """The files in the order given, without duplicates. Those of a folder or a glob are in natural sort order.
+
+    If a folder has both a train and a test part, `split` chooses one.
+    """
     by_real_path: dict[Path, Path] = {}
     for path in map(Path, paths):
         matches = [path] if path.exists() else _natural_order(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
         if not matches:
             raise BitfleetError(f"{path}: no such file or folder")
         for match in matches:
-            for file in _in_folder(match, log) if match.is_dir() else [match]:
+            files = [match]
+            if match.is_dir():
+                inside = (DataFile(file, file) for file in match.rglob("*") if file.is_file())
+                files = [file.path for file in _choose(match, inside, split, log)]
+            for file in files:
                 by_real_path.setdefault(file.resolve(), file)
-    files = [file for file in by_real_path.values() if suffix(file) != ".cls"]
+    files = [file for file in by_real_path.values() if suffix(file) not in (".cls", ".labels")]
     if not files:
         raise BitfleetError("no data was given: name files, a folder or a glob")
     if (size := sum(file.stat().st_size for file in files)) > MAX_BYTES:
@@ -50,119 +100,84 @@ def find(paths: Iterable[str | Path], log: ReadLog) -> list[Path]:
     return files
 
 
+def unpack(paths: Sequence[Path], log: ReadLog, split: str) -> list[DataFile]:
+    """The data files, with each archive's members in its place. Nothing is written to disk."""
+    files: list[DataFile] = []
+    size = 0
+    for path in paths:
+        members = _members(path, split, log) if suffix(path) == ".zip" else [DataFile(path, path)]
+        check_unpacked(path, size := size + sum(member.size for member in members))
+        files += members
+    return _without_side_files([sheet for file in files for sheet in _sheets(file, log)], log)
+
+
+def _members(path: Path, split: str, log: ReadLog) -> list[DataFile]:
+    try:
+        root = zipfile.Path(path)
+    except (zipfile.BadZipFile, NotImplementedError, ValueError):
+        raise BitfleetError(f"{path}: not a zip archive, or one that is cut short") from None
+    names = (name for name in root.root.namelist() if not name.endswith("/") and not name.startswith("/"))
+    return _choose(path, (DataFile(path / name, root / name) for name in names), split, log)
+
+
+def _sheets(file: DataFile, log: ReadLog) -> list[DataFile]:
+    """A workbook's sheets, as the files of a folder. A single sheet goes by the workbook's own name."""
+    if suffix(file.path) not in WORKBOOKS:
+        return [file]
+    from bitfleet.data.tables.workbook import sheets_as_csv
+
+    sheets = [DataFile(file.path / f"{sheet.name}.csv", sheet) for sheet in sheets_as_csv(file)]
+    sheets = _without_side_files(sheets, log)
+    return [DataFile(file.path, sheets[0].location)] if len(sheets) == 1 else sheets
+
+
 def _natural_order(paths: Iterable[Path]) -> list[Path]:
-    return sorted(paths, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path)))
+    return sorted(paths, key=_natural_key)
 
 
-def _in_folder(folder: Path, log: ReadLog) -> list[Path]:
-    files = _natural_order(
-        path
-        for path in folder.rglob("*")
-        if any(suffix(path) in family for family in _FAMILIES)
-        and not any(part.startswith((".", "__")) for part in path.relative_to(folder).parts)
-        and not (suffix(path) == ".txt" and _DOCUMENTATION.match(path.name))
-        and path.is_file()
-    )
-    for family in _FAMILIES:
-        if chosen := [file for file in files if suffix(file) in family]:
-            if others := [file.name for file in files if suffix(file) not in family]:
-                log.notes.append(f"Skipped {counted(len(others), 'file')} of another kind: {listed(others, 4)}")
-            return chosen
-    raise BitfleetError(f"{folder}: the folder holds no CSV, TSV, Parquet, WAV, .npz, libsvm or .vec file")
+def _natural_key(path: object) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
 
 
-@dataclass(frozen=True)
-class PathNames:
-    """A label or a group for each file, from its path."""
-
-    names: tuple[str, ...]
-    origin: str
-    """The part of the path that they came from, for messages."""
-    explicit: bool = False
-    """Whether an option asked for them. If not, a column in the file takes precedence."""
-
-
-def path_labels(files: Sequence[Path], options: DataOptions, classes: Sequence[object] = ()) -> PathNames | None:
-    """Labels as the options say; otherwise folder or file names that are a model's classes, or look like classes."""
-    if options.label or (options.pattern and "label" in _compile(options.pattern).groupindex):
-        return _from_options(files, "label", options.label, options.pattern)
-    stems = [_WORD_AND_NUMBER.fullmatch(_SUBJECT.sub("", _stem(file)).strip(" _-.")) for file in files]
-    choices = [PathNames(tuple(map(_folder, files)), "the folder's name")]
-    if all(stems):
-        choices.append(PathNames(tuple(match[1] for match in stems if match), "the file's name"))
-    choices.append(PathNames(tuple(map(_grandparent, files)), "the grandparent folder's name"))
-    known = {str(name).casefold() for name in classes}
-    for choice in (*choices, PathNames(tuple(map(_stem, files)), "the file's name")):
-        if known & {name.casefold() for name in choice.names}:
-            return choice
-    choices = [choice for choice in choices if _could_be_classes({name.casefold() for name in choice.names})]
-    choices = [choice for choice in choices if not re.search(r"\d", "".join(choice.names))] or choices
-    # In ann/walk.csv and bob/run.csv and so on, nothing says which part is the subject and which the class.
-    combinations = len(set(zip(*(choice.names for choice in choices), strict=True)))
-    return choices[0] if choices and all(len(set(choice.names)) == combinations for choice in choices) else None
+def _choose(folder: Path, inside: Iterable[DataFile], split: str, log: ReadLog) -> list[DataFile]:
+    """Of the files in a folder or an archive, those of one family and one split."""
+    files = [
+        file
+        for file in sorted(inside, key=_natural_key)
+        if any(suffix(file.path) in family for family in _FAMILIES)
+        and not any(part.startswith((".", "__", "~$")) for part in file.path.relative_to(folder).parts)
+    ]
+    if not files:
+        raise BitfleetError(f"{folder}: it holds no file of a kind that is read, such as CSV, WAV, JSON or .npz")
+    files = _without_side_files(files, log)
+    sizes = {family: sum(file.size for file in files if suffix(file.path) in family) for family in _FAMILIES}
+    present = [family for family in _FAMILIES if any(suffix(file.path) in family for file in files)]
+    substantial = max([sizes[family] for family in present if family != (".zip",)], default=0) / 10
+    family = next(family for family in present if sizes[family] >= substantial)
+    files = _keep(files, lambda file: suffix(file.path) in family, "of another kind", log)
+    splits = {file: _split_of(file.path.relative_to(folder)) for file in files}
+    if {*splits.values()} >= {*SPLIT_NAMES}:
+        other = "test" if split == "train" else "train"
+        files = _keep(files, lambda file: (splits[file] or "train") == split, f"of the {other} split", log)
+    return files
 
 
-def _could_be_classes(names: set[str]) -> bool:
-    return len(names) > 1 and not names & {*SPLITS} and not any(map(_SUBJECT.search, names))
-
-
-def path_groups(files: Sequence[Path], options: DataOptions) -> PathNames | None:
-    """Groups as the options say; otherwise subjects such as "user07", if every path names one."""
-    if options.group or (options.pattern and "group" in _compile(options.pattern).groupindex):
-        return _from_options(files, "group", options.group, options.pattern)
-    for part, origin in (
-        (_stem, "the file's name"),
-        (_folder, "the folder's name"),
-        (_grandparent, "the grandparent folder's name"),
-    ):
-        subjects = tuple(match[0] for file in files if (match := _SUBJECT.search(part(file))))
-        if len(subjects) == len(files) and len(set(subjects)) > 1:
-            return PathNames(subjects, origin)
+def _split_of(path: Path) -> str | None:
+    """The split that a path such as testing/a.csv, Coffee_TEST.ts or test.csv belongs to."""
+    name = words(stem(path))
+    for part in (*(part.lower() for part in path.parent.parts), *name[-1:], *name[:1]):
+        if split := next((split for split, names in SPLIT_NAMES.items() if part in names), None):
+            return split
     return None
 
 
-def _from_options(files: Sequence[Path], field: str, choice: str | None, pattern: str | None) -> PathNames | None:
-    if choice == FOLDER:
-        return PathNames(tuple(map(_folder, files)), "the folder's name", explicit=True)
-    if choice == FILE:
-        # Two classes' folders may each hold a 1.csv: the same label, perhaps, but not the same recording.
-        return PathNames(tuple(map(_stem if field == "label" else str, files)), "the file's name", explicit=True)
-    if choice or not pattern:
-        return None
-    expression, names = _compile(pattern), []
-    for file in files:
-        tail = "/".join(file.absolute().parts[-1 - pattern.count("/") :])
-        match = expression.fullmatch(tail.removesuffix(file.name) + _stem(file)) or expression.fullmatch(tail)
-        if not match:
-            raise BitfleetError(f'{file}: the name does not fit --pattern "{pattern}"')
-        names.append(match[field] or "")
-    return PathNames(tuple(names), f'the pattern "{pattern}"', explicit=True)
+def _without_side_files(files: list[DataFile], log: ReadLog) -> list[DataFile]:
+    def is_data(file: DataFile) -> bool:
+        return not _SIDE_FILE.search(file.path.as_posix())
+
+    return _keep(files, is_data, "of notes, metadata or labels", log) if any(map(is_data, files)) else files
 
 
-def _compile(pattern: str) -> re.Pattern[str]:
-    """Turn {label}, {group}, any other {field}, * and ? into a regular expression, unless it is one already."""
-    wildcards = {"{label}": "(?P<label>[^/]+?)", "{group}": "(?P<group>[^/]+?)", "*": "[^/]*", "?": "[^/]"}
-    wildcards["{subject}"] = wildcards["{group}"]
-    pieces = re.split(r"(\{\w*\}|[*?])", pattern)
-    translated = "".join(
-        wildcards.get(piece, "[^/]+?") if index % 2 else re.escape(piece) for index, piece in enumerate(pieces)
-    )
-    try:
-        expression = re.compile(pattern if "(?P<" in pattern else translated, re.IGNORECASE)
-    except re.error as error:
-        raise BitfleetError(f'--pattern "{pattern}": {error.msg}') from None
-    if not {"label", "group"} & {*expression.groupindex}:
-        raise BitfleetError(f'--pattern "{pattern}" needs {{label}} or {{group}}, as in "{{label}}_{{group}}_*"')
-    return expression
-
-
-def _stem(path: Path) -> str:
-    return Path(path.name.removesuffix(".gz")).stem
-
-
-def _folder(path: Path) -> str:
-    return path.absolute().parent.name
-
-
-def _grandparent(path: Path) -> str:
-    return _folder(path.absolute().parent)
+def _keep(files: list[DataFile], wanted: Callable[[DataFile], bool], reason: str, log: ReadLog) -> list[DataFile]:
+    log.pass_over((file.path.name for file in files if not wanted(file)), reason)
+    return list(filter(wanted, files))

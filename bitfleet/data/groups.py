@@ -1,12 +1,14 @@
-"""The groups that validation holds out: subjects if the data names them, and otherwise recordings."""
+"""The groups that validation holds out: subjects if the data names them, and otherwise folders, files or recordings."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from bitfleet._edge.arrays import Array, Ints
+from bitfleet._edge.evaluation.dataset import Unit
 from bitfleet.data.names import unify_names
 from bitfleet.data.source import MISSING, ReadLog, Source
+from bitfleet.data.vocabulary import SPLITS
 
 
 def subjects(sources: Sequence[Source], log: ReadLog) -> Array:
@@ -22,23 +24,41 @@ def subjects(sources: Sequence[Source], log: ReadLog) -> Array:
     return np.append(names.astype(str), "(none)")
 
 
-def recordings_as_groups(
+def stand_in_groups(
     sources: Sequence[Source], label: Ints, file: Ints, recording: Ints, log: ReadLog
-) -> Array | None:
-    """The name of each window's recording, or None if some class has only one, which could not be held out."""
-    if len(sources) == 1 and not sources[0].recordings:
-        return None
+) -> tuple[Array | None, Unit]:
+    """Each window's folder, file or recording: the largest of those of which every class has at least two."""
+    if len(sources) > 1:
+        folders = [source.name.parent for source in sources]
+        # A folder of one class is no subject: it is the class's, or one recording's.
+        codes = np.unique([str(folder) for folder in folders], return_inverse=True)[1][file]
+        mixed = len(np.unique(codes * (label.max() + 1) + label)) > len(np.unique(codes))
+        if mixed and _shared_out(label, codes) and not {folder.name.lower() for folder in folders} & {*SPLITS}:
+            log.group = "the folder"
+            return np.array([str(folder) for folder in folders])[file], "folders"
+        if _shared_out(
+            label, codes := np.unique([str(source.name) for source in sources], return_inverse=True)[1][file]
+        ):
+            log.group = "the file"
+            return np.array([str(source.name) for source in sources])[file], "files"
+    if not sources[0].recordings:
+        return None, "groups"
     _, first_rows, codes = np.unique(
         file * (int(recording.max()) + 2) + recording + 1, return_index=True, return_inverse=True
     )
-    pairs = np.unique(label * len(first_rows) + codes)
-    if np.unique(pairs // len(first_rows), return_counts=True)[1].min() < 2 or len(first_rows) == len(label):
-        return None
-    log.group = log.recording if sources[0].recordings else "the file"
+    if not _shared_out(label, codes) or len(first_rows) == len(label):
+        return None, "groups"
+    log.group = log.recording
     names = []
     for source, code in ((sources[file[row]], recording[row]) for row in first_rows):
         parts = [source.path] if len(sources) > 1 else []
         names.append(
             " ".join(map(str, [*parts, source.recordings.names[code]] if source.recordings and code >= 0 else parts))
         )
-    return np.array(names)[codes]
+    return np.array(names)[codes], "recordings"
+
+
+def _shared_out(label: Ints, codes: Ints) -> bool:
+    """Whether every class is in at least two groups, so that one can be held out."""
+    n_groups = int(codes.max()) + 1
+    return bool(np.unique(np.unique(label * n_groups + codes) // n_groups, return_counts=True)[1].min() > 1)

@@ -62,6 +62,7 @@ def _comparison_key(name: Name, from_text: bool) -> str:
         return text
     if integer := _INTEGER.fullmatch(text):
         return integer[1]
+    text = text.rstrip(".,;") or text
     return unicodedata.normalize("NFKC", text).casefold() if len(text) > 1 else text
 
 

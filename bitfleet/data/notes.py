@@ -7,6 +7,7 @@ import numpy as np
 from bitfleet._edge.arrays import Array
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.evaluation.dataset import Dataset
+from bitfleet._edge.inference.signal import MAX_CHANNELS
 from bitfleet.data.source import MISSING, ReadLog, Source
 from bitfleet.data.windows import Segment
 from bitfleet.text.phrases import counted, listed
@@ -61,8 +62,11 @@ def segments_left_out(
 def summary(data: Dataset, sources: Sequence[Source], log: ReadLog, *, new_model: bool) -> Iterator[str]:
     """The lines that tell the user how the files were read."""
     _, window, channels = data.windows.shape
-    rows = counted(sum(len(source.values) for source in sources), "window" if sources[0].values.ndim == 3 else "row")
-    yield f"Read {rows} from {counted(len({source.path for source in sources}), 'file')}"
+    log.rows = sum(len(source.values) for source in sources)
+    rows = counted(log.rows, "window" if sources[0].values.ndim == 3 else "row")
+    yield f"Read {rows} from {counted(log.files, 'file')}"
+    for reason, names in log.passed_over.items():
+        yield f"Passed over {counted(len(names), 'file')} {reason}: {listed([*dict.fromkeys(names)], 6)}"
     if log.time:
         yield f"Time: {log.time}"
     if window > 1:
@@ -72,16 +76,32 @@ def summary(data: Dataset, sources: Sequence[Source], log: ReadLog, *, new_model
         yield f"Label: {log.label}; {counted(len(classes), 'class')}: {listed(classes)}"
     if data.groups is not None:
         yield f"Group: {log.group}; {counted(len(np.unique(data.groups)), 'group')}"
-    if new_model and not log.by_subject:
+    if new_model and (data.groups is None or data.group_unit != "groups"):
         yield "No subject is held out, so a new person, animal or machine may score lower; --group names the subject"
-    yield f"Channels: {listed(data.channels, 30) or format(channels, ',') + ', with no names'}"
+    numbers = f"columns {_ranges(sources[0].numbers)}" if sources[0].numbers else ""
+    yield f"Channels: {numbers or listed(data.channels, MAX_CHANNELS) or f'{channels:,}, with no names'}"
     if log.unused:
-        yield f"Columns not used: {listed(log.unused)}"
+        yield f"Columns not used: {listed(log.unused, MAX_CHANNELS)}"
     if window == 1:
         yield f"Window: each row is one example; {counted(len(data), 'example')}"
     else:
         seconds = f" ({float(f'{window / data.rate_hz:.3g}'):,.10g} s)" if data.rate_hz else ""
         yield f"Window: {window} samples{seconds}, hop {data.hop or window}; {counted(len(data), 'window')}"
-    if breaks := sum(int(source.breaks.sum()) for source in sources if source.breaks is not None):
+    if breaks := sum(map(_jumps, sources)):
         yield f"The clock jumps or restarts {counted(breaks, 'time')}, and no window spans those points"
-    yield from log.notes
+    yield from dict.fromkeys(log.notes)
+
+
+def _jumps(source: Source) -> int:
+    """The number of breaks in the clock, except where another device's rows start."""
+    if source.breaks is None:
+        return 0
+    rows = np.flatnonzero(source.breaks)
+    return int(np.sum(source.groups.codes[rows] == source.groups.codes[rows - 1])) if source.groups else len(rows)
+
+
+def _ranges(numbers: Sequence[str]) -> str:
+    """Column numbers, with each long run of them shortened, as in "1, 3 to 40"."""
+    values = np.array(numbers, int)
+    runs = np.split(values, np.flatnonzero(np.diff(values) != 1) + 1)
+    return ", ".join(f"{run[0]} to {run[-1]}" if len(run) > 12 else ", ".join(map(str, run)) for run in runs)

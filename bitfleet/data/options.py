@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,13 +23,22 @@ class DataOptions:
     """How to read data. Each field is the command-line option of the same name."""
 
     label: str | None = None
-    """A column, or "folder" or "file" to use the folder's or the file's name."""
+    """A column, "folder" or "file" to use the folder's or the file's name, or "none"."""
+    labels: str | Path | None = None
+    """A file of spans."""
+    relabel: tuple[tuple[str, str], ...] = ()
+    """Pairs of a label or wildcard and its new name, which is empty to drop it."""
     group: str | None = None
     """A column, "folder", "file" or "none"."""
     time: str | None = None
     """A column, or "none"."""
+    sensor: str | None = None
+    """A column that names each row's sensor, "file" if a folder's files are one recording's sensors, or "none"."""
     channels: tuple[str, ...] = ()
     """Column names or wildcards, in the order that the device samples them."""
+    ignore: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
+    """Numbers or words that stand for no reading, or "none" to take every number as a reading."""
     pattern: str | None = None
     """How a file's name holds label and group, such as "{label}_{group}_*"."""
     rate: float | None = None
@@ -38,9 +48,11 @@ class DataOptions:
     window: int | str | None = None
     """Samples, or a duration such as "2.5s"."""
     hop: int | str | None = None
+    layout: str | None = None
+    """Either "interleaved" or "blocks"."""
     scale: tuple[float, ...] = ()
     """Factors that convert the files' units: one for all channels, or one each."""
-    encoding: str = "utf-8"
+    encoding: str | None = None
     delimiter: str | None = None
     """One character, or "\\t"."""
     decimal: str | None = None
@@ -52,8 +64,9 @@ class DataOptions:
     def of(cls, keywords: Mapping[str, Any]) -> "DataOptions":
         """From keywords as users write them, such as a column's number, a single factor or a comma-separated list."""
         fields = select(keywords, DataKeywords)
-        fields |= {name: str(fields[name]) for name in fields.keys() & {"label", "group", "time"}}
-        fields["channels"] = _items(fields.get("channels", ()))
+        fields |= {name: str(fields[name]) for name in fields.keys() & {"label", "group", "time", "sensor"}}
+        fields |= {name: items_in(fields.get(name)) for name in ("channels", "ignore", "missing")}
+        fields["relabel"] = _renamings(fields.get("relabel", {}))
         fields["scale"] = numbers_in(fields.get("scale"), "--scale")
         return cls(**fields)
 
@@ -63,21 +76,39 @@ class DataOptions:
                 raise BitfleetError(f"{option} is a rate in Hz and must be above 0, not {value:g}")
         if self.delimiter and not re.fullmatch(r"\\t|[\t !#-/:-@|~^]", self.delimiter):
             raise BitfleetError(f'--delimiter takes one punctuation mark, a space or \\t, not "{self.delimiter}"')
+        if not isinstance(self.labels, str | Path | None):
+            raise BitfleetError("with data files, labels=... names a file of spans")
+        if self.labels and self.label:
+            raise BitfleetError("--label and --labels both say where the labels are; give one of them")
+        if self.layout not in (None, "interleaved", "blocks"):
+            raise BitfleetError(f'--layout takes interleaved or blocks, not "{self.layout}"')
         if self.decimal not in (None, ".", ","):
             raise BitfleetError(f'--decimal takes a point or a comma, not "{self.decimal}"')
         if not all(math.isfinite(factor) and factor for factor in self.scale):
             raise BitfleetError("--scale takes finite factors other than 0")
 
 
-def _items(value: object) -> tuple[str, ...]:
+def items_in(value: object) -> tuple[str, ...]:
+    """Parse None, one item, a sequence of items, or a string of items separated by commas."""
+    if value is None:
+        return ()
     items = value.split(",") if isinstance(value, str) else np.array(value, object).ravel()
     return tuple(filter(None, (str(item).strip() for item in items)))
+
+
+def _renamings(value: str | Mapping[object, object]) -> tuple[tuple[str, str], ...]:
+    if isinstance(value, Mapping):
+        return tuple((str(old), "" if new is None else str(new)) for old, new in value.items())
+    pairs = [item.partition("=") for item in items_in(value)]
+    if not all(old and equals for old, equals, _ in pairs):
+        raise BitfleetError(f"--relabel takes OLD=NEW, or OLD= to drop a label, with commas between, not {value!r}")
+    return tuple((old.strip(), new.strip()) for old, _, new in pairs)
 
 
 def numbers_in(value: object, option: str) -> tuple[float, ...]:
     """Parse None, one number, a sequence of numbers, or a string of numbers separated by commas."""
     try:
-        return () if value is None else tuple(map(float, _items(value)))
+        return tuple(map(float, items_in(value)))
     except ValueError:
         raise BitfleetError(f"{option} takes numbers with commas between them, not {value!r}") from None
 

@@ -1,5 +1,6 @@
 """The column names that people use for time, label, subject and id. Each tuple is in order of preference."""
 
+import fnmatch
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -17,17 +18,29 @@ NOT_LABELS = (
     "side", "hand", "sex", "gender", "unit", "units", "sensor", "position", "location", "comment", "comments", "note",
     "notes", "remark", "split", "set",
 )  # fmt: skip
+DEVICES = ("device", "collar", "node", "sensor", "mac", "deveui", "station")
 SUBJECTS = (
     "subject", "subj", "participant", "patient", "person", "user", "volunteer", "speaker", "animal", "cow", "calf",
-    "sheep", "goat", "dog", "horse", "individual", "group", "machine", "household", "house", "site", "device",
-    "collar",
+    "sheep", "goat", "dog", "horse", "individual", "group", "machine", "household", "house", "site",
+    *DEVICES,
 )  # fmt: skip
+QUANTITIES = ("entity", "sensor", "variable", "field", "metric", "channel", "signal", "parameter", "topic", "name")
+"""What long format calls the column that says which quantity a row holds. `VALUES` are for the other column."""
+VALUES = ("value", "reading")
+MOTION_SENSOR = (
+    r"(?:(?:linear|total|watch) ?)?(?:acc(?:el(?:erometer|eration)?)?|gyr(?:o(?:scope)?)?|mag(?:netometer)?)"
+    r"(?: ?uncalibrated)?"
+)
+SENSOR = (
+    rf"{MOTION_SENSOR}|gravity|orientation|quaternion|euler ?angles|barometer|pressure|temperature|humidity"
+    r"|ambient ?light|location|heart ?rate"
+)
 RECORDINGS = (
     "recording", "record", "session", "trial", "take", "run", "experiment", "exp", "series", "segment", "clip",
     "repetition", "rep", "batch", "file", "filename",
 )  # fmt: skip
 CLIPS = ("sample", "sequence", "window", "instance", "example", "id")
-TIMES = ("timestamp", "timestamps", "time", "datetime", "date", "elapsed", "uptime", "unixtime", "utc", "epoch")
+TIMES = ("timestamp", "timestamps", "time", "datetime", "date", "elapsed", "uptime", "unixtime", "utc", "epoch", "epoc")
 SECONDS_IN = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
     **dict.fromkeys(("ms", "msec", "millis", "millisecond", "milliseconds"), 1e-3),
@@ -40,10 +53,11 @@ STATISTICS = (
     "mean", "avg", "std", "stdev", "sd", "var", "variance", "min", "max", "median", "mad", "iqr", "skew", "skewness",
     "kurt", "kurtosis", "entropy", "zcr", "mfcc", "feature", "feat",
 )  # fmt: skip
-SPLITS = ("train", "training", "test", "testing", "val", "valid", "validation", "dev", "data", "raw")
+SPLIT_NAMES = {"train": ("train", "training"), "test": ("test", "testing")}
+SPLITS = (*SPLIT_NAMES["train"], *SPLIT_NAMES["test"], "val", "valid", "validation", "dev", "data", "raw")
 
 _SUFFIXES = ("name", "id", "no", "nr", "num", "number", "code", "index", "idx", "type", "label")
-_ID_WORDS = ("id", "uuid", "index", "idx", "seq", "sequence", "counter", "serial", "number", "nr", "unnamed", "fold")
+_ID_WORDS = ("id", "uid", "uuid", "index", "idx", "seq", "sequence", "counter", "serial", "number", "nr", "fold")
 _ID_NAMES = ("no", "row", "line", "sample", "samples", "frame", "packet", "tick", "ticks", "sampleno", "rowid")
 
 
@@ -95,7 +109,11 @@ def is_id(name: str) -> bool:
     parts = words(name)
     named = any(rank(name, nouns) is not None for nouns in (LABELS, SUBJECTS, RECORDINGS))
     return (
-        named or not parts or parts[-1] in _ID_WORDS or parts[0] in ("id", "unnamed") or normalised(name) in _ID_NAMES
+        named
+        or not parts
+        or parts[-1] in _ID_WORDS
+        or parts[0] in ("id", "unnamed", "index")
+        or normalised(name) in _ID_NAMES
     )
 
 
@@ -108,3 +126,15 @@ def locate(name: str, names: Sequence[str]) -> int | None:
     if name in names:
         return names.index(name)
     return next((column for column, other in enumerate(names) if normalised(other) == normalised(name) != ""), None)
+
+
+def matching(wildcard: str, names: Sequence[str]) -> list[int]:
+    """The indices of the name itself, or else of the names that fit it as a wildcard or belong to it as a sensor."""
+    if "*" not in wildcard and (exact := locate(wildcard, names)) is not None:
+        return [exact]
+    patterns = wildcard.casefold(), wildcard.casefold() + ".*"
+    return [
+        index
+        for index, name in enumerate(names)
+        if any(fnmatch.fnmatchcase(name.casefold(), pattern) for pattern in patterns)
+    ]

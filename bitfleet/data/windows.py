@@ -31,17 +31,6 @@ class Segment:
     """Whether the segment is a whole file, or a whole recording within a file."""
 
 
-def deinterleave(source: Source) -> None:
-    """Where several devices' rows alternate in one file, sort the rows by device."""
-    if not source.groups or 4 * np.count_nonzero(np.diff(source.groups.codes)) < len(source.values):
-        return
-    order = source.order = np.argsort(source.groups.codes, kind="stable")
-    source.values = source.values[order]
-    source.seconds = None if source.seconds is None else source.seconds[order]
-    for column in filter(None, (source.labels, source.groups, source.recordings)):
-        column.codes = column.codes[order]
-
-
 def split_segments(source: Source) -> list[Segment]:
     """Split a file at each gap and each change of group, recording or label. Drop rows that lack a value or label."""
     values, labels = source.values, source.labels
@@ -100,6 +89,8 @@ def choose_window(segments: Sequence[Segment], rate_hz: float) -> tuple[int, int
     short, median, long = np.quantile(lengths, [0.05, 0.5, 0.9], method="lower").tolist()
     if all(segment.source.audio for segment in segments) and median <= 1.5 * MAX_SAMPLES:
         return (min(max(long, _MIN_WINDOW), MAX_SAMPLES),) * 2
+    if all(segment.source.clips for segment in segments) and short >= 0.5 * long:
+        return (min(int(lengths[lengths >= 0.9 * short].min()), MAX_SAMPLES),) * 2
     clips = np.mean([segment.is_whole for segment in segments]) > 0.9 and len(segments) >= 3 * len(by_class)
     if clips and _MIN_WINDOW <= short <= min(max(2 * default, 256), MAX_SAMPLES) and short >= 0.75 * long:
         return (int(lengths[lengths >= 0.9 * short].min()),) * 2

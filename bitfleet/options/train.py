@@ -1,5 +1,6 @@
 """The options of `train`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, TypedDict
 
@@ -49,5 +50,9 @@ class TrainKeywords(ModelKeywords, DataKeywords, total=False):
     encoder: Annotated[
         "Model | str | Path | None",
         Help("Method", "M.bfm", "Keep this model's encoder, so that no device needs a reflash."),
+    ]
+    test: Annotated[
+        str | int | Path | Sequence[str | int | Path] | None,
+        Help("Data", "A,B,...", "Groups or files to keep out of training, for a final figure; wildcards work."),
     ]
     report: Annotated[str | Path | None, Help(None, "FILE.html", "Write a report on the validation.")]

@@ -39,6 +39,7 @@ main { max-width: 880px; margin: 24px auto; padding: 28px 36px 40px; background:
        box-shadow: 0 1px 4px #0002; overflow-wrap: break-word }
 h1 { margin: 0; font-size: 26px }
 h2 { margin: 36px 0 8px; padding-top: 16px; border-top: 1px solid #e3e7ec; font-size: 19px }
+h3 { margin: 22px 0 0; font-size: 16px }
 .quiet, figcaption, .tiles span { color: #5a6575 }
 .tiles { display: grid; grid-template-columns: repeat(auto-fit, minmax(130px, 1fr)); gap: 10px; margin: 18px 0 }
 .tiles div { padding: 10px 14px; background: #eef4f9; border-radius: 8px }
@@ -66,6 +67,9 @@ class Page:
     def heading(self, text: str) -> None:
         self._parts.append(_element("h2", text))
 
+    def subheading(self, text: str) -> None:
+        self._parts.append(_element("h3", text))
+
     def text(self, text: str) -> None:
         self._parts.append(_element("p", text))
 
@@ -84,10 +88,16 @@ class Page:
     @contextmanager
     def plot(self, caption: str, size: tuple[float, float] = (7, 3)) -> Iterator[Axes]:
         """Axes to draw on, with `size` in inches. The plot is added to the page when the block ends."""
+        with self.plots(caption, size, 1, 1) as grid:
+            yield grid[0][0]
+
+    @contextmanager
+    def plots(self, caption: str, size: tuple[float, float], rows: int, columns: int) -> Iterator[list[list[Axes]]]:
+        """A grid of axes in one figure."""
         with mpl.rc_context(_PLOT_STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
             figure = Figure(figsize=size, layout="constrained")
-            yield figure.add_subplot()
+            yield figure.subplots(rows, columns, squeeze=False).tolist()
             drawing = io.BytesIO()
             figure.savefig(drawing, format="svg", metadata={"Date": None, "Creator": None})
         source = "data:image/svg+xml;base64," + base64.b64encode(drawing.getvalue()).decode()
@@ -104,6 +114,12 @@ class Page:
 
     def write(self, path: str | Path) -> None:
         write_atomically(path, self.html().encode(errors="replace"))
+
+
+def axis_label(name: object) -> str:
+    """A name that fits an axis. SVG cannot hold control characters."""
+    text = "".join(letter if letter.isprintable() else " " for letter in str(name))
+    return text if len(text) <= 24 else f"{text[:11]}…{text[-12:]}"
 
 
 def _element(tag: str, content: object) -> str:

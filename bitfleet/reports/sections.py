@@ -13,7 +13,7 @@ from bitfleet._edge.evaluation.smoothing import Smoothing
 from bitfleet._edge.inference.model import Model
 from bitfleet.inspection import inspect
 from bitfleet.reports.events import replay
-from bitfleet.reports.page import COLOURS, Page
+from bitfleet.reports.page import COLOURS, Page, axis_label
 from bitfleet.text.phrases import counted
 
 _MAX_NAMED = 40  # with more classes, the confusion matrix's axes do not name them
@@ -39,7 +39,7 @@ def headline(page: Page, model: Model, scores: Scores | None, accuracy_caption: 
         figures += [
             (accuracy_caption, f"{scores.accuracy:.1%}"),
             ("balanced accuracy", f"{scores.balanced_accuracy:.1%}"),
-            (f"worst recall: {_axis_label(scores.worst_class)}", f"{scores.worst_recall:.1%}"),
+            (f"worst recall: {axis_label(scores.worst_class)}", f"{scores.worst_recall:.1%}"),
         ]
     page.tiles([*figures, ("bits per window", model.bits), ("bytes of flash", f"{inspect(model).bytes:,}")])
 
@@ -51,15 +51,9 @@ def results(page: Page, scored: ScoredWindows, dataset: Dataset) -> None:
     _calibration(page, scored)
 
 
-def _axis_label(name: object) -> str:
-    """A name that fits an axis. SVG cannot hold control characters."""
-    text = "".join(letter if letter.isprintable() else " " for letter in str(name))
-    return text if len(text) <= 24 else f"{text[:11]}…{text[-12:]}"
-
-
 def _confusion(page: Page, scores: Scores) -> None:
     page.heading("Confusion matrix")
-    counts, names = scores.confusion, [_axis_label(name) for name in scores.classes]
+    counts, names = scores.confusion, [axis_label(name) for name in scores.classes]
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     side = min(2.6 + 0.36 * len(names), 8.4)
     caption = "Windows by true class (rows) and predicted class (columns). Shade is the share of the row."
@@ -95,6 +89,8 @@ def _recall(page: Page, scores: Scores) -> None:
 
 def _groups(page: Page, scored: ScoredWindows, dataset: Dataset) -> None:
     page.heading("The worst group")
+    if dataset.groups is not None and dataset.group_unit != "groups":
+        page.text(f"The data names no subjects, so the groups here are {dataset.group_unit}.")
     if dataset.groups is None:
         page.text("The data names no groups, so how much the result varies between people or machines is not known.")
         return
@@ -113,7 +109,7 @@ def _groups(page: Page, scored: ScoredWindows, dataset: Dataset) -> None:
     with page.plot(caption, (7, 0.7 + 0.26 * len(shown))) as axes:
         _bars(
             axes,
-            [_axis_label(name) for name in names[shown]],
+            [axis_label(name) for name in names[shown]],
             accuracy[shown],
             [f"{share:.1%}" for share in accuracy[shown]],
         )

@@ -11,30 +11,26 @@ from bitfleet._edge.learn.bits_curve import bits_curve
 from bitfleet._edge.learn.training import Training
 from bitfleet.reports import sections
 from bitfleet.reports.page import Page
+from bitfleet.results import TrainingResult
 from bitfleet.text.phrases import counted, listed
 
-_SPLIT_DESCRIPTIONS = {
-    "groups": "Whole groups were held out, so no group was both trained on and scored.",
-    "recordings": "Whole recordings were held out, but no subject: a new person, animal or machine may score lower.",
-    "stretches": "Stretches of time in each class were held out, and windows that overlap them were not trained on. "
-    "No whole subject or recording was held out, so new data may score much lower.",
-}
 
-
-def write_training_report(path: str | Path, training: Training, dataset: Dataset) -> None:
+def write_training_report(path: str | Path, training: Training, dataset: Dataset, result: TrainingResult) -> None:
     """Write one HTML page on how the model did on held-out windows."""
     model, scores, rows = training.model, training.scores, training.held_out
     page = Page("Training report", f"{counted(len(dataset), 'window')}, {counted(len(model.classes), 'class')}")
-    sections.headline(page, model, scores, "held-out accuracy")
+    if result.test_scores is not None:
+        sections.headline(page, model, result.test_scores, f"accuracy on test {result.test_held_out}")
+        page.text(f"{result.test_summary}. They were set aside before training, and nothing was chosen on them.")
+        page.text("The rest of this page is from cross-validation on the other windows.")
+    else:
+        sections.headline(page, model, scores if result.validated else None, f"accuracy on held-out {result.held_out}")
     page.heading("How the data was split")
     if scores is None or dataset.labels is None:
-        page.text(
-            "With one class there is no accuracy to measure; the model reports novelty alone."
-            if len(model.classes) == 1
-            else "No window could be held out, so the accuracy is not known. Record more of each class."
-        )
+        page.text(f"{result.summary}.")
         page.bullets(dataset.notes)
     else:
+        page.text(f"{result.summary}." + " The figures below hold only within those runs." * (not result.validated))
         _split(page, training, dataset)
         page.bullets(dataset.notes)
         truth = indices(dataset.labels[rows], scores.classes)[0]
@@ -51,15 +47,15 @@ def write_training_report(path: str | Path, training: Training, dataset: Dataset
 def _split(page: Page, training: Training, dataset: Dataset) -> None:
     split = training.split
     page.text(
-        f"{_SPLIT_DESCRIPTIONS[split.unit]} Each figure below comes from a packed cross-validation model, which was "
-        "trained without the windows that it is scored on. The saved model was then trained on all windows. The "
-        "hyperparameters and the calibration of the confidences were chosen on held-out windows too, so expect a "
-        "little less from new data: bitfleet evaluate measures that."
+        "Each figure below comes from a packed cross-validation model, which was trained without the windows that it "
+        "is scored on, and without any that overlap or repeat them. The saved model was then trained on all windows. "
+        "The hyperparameters and the calibration of the confidences were chosen on held-out windows too, so expect a "
+        "little less from new data: --test or bitfleet evaluate measures that."
     )
     table = []
     for fold in np.unique(split.folds[training.held_out]).tolist():
-        held_out, description = split.held_out(fold), split.unit
-        if split.unit == "groups" and dataset.groups is not None:
+        held_out, description = split.held_out(fold), str(split.unit)
+        if split.unit == dataset.group_unit and dataset.groups is not None:
             description = listed([Path(str(name)).name for name in np.unique(dataset.groups[held_out])], 6)
         table.append([description, f"{held_out.sum():,}", f"{split.training(fold).sum():,}"])
     page.table(["Held out", "Windows scored", "Windows trained on"], table)

@@ -1,11 +1,14 @@
 """Windows with their labels and metadata. Every reader produces a `Dataset`, and all other code consumes one."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from bitfleet._edge.arrays import Array, Floats, Ints
+
+Unit: TypeAlias = Literal["groups", "folders", "files", "recordings", "segments", "runs", "stretches", "examples"]
+"""What validation can hold out whole. Only "groups" are subjects or machines that the data or the user named."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,9 +33,13 @@ class Dataset:
     classes: tuple[str | int | float, ...] = ()
     """The labels in the order in which the source lists them, if it does. Ordinal classes rely on this order."""
     files: Array | None = None
-    """The file that each window came from, if recordings were read from several files."""
+    """The file that each window came from, if there were several."""
     first_rows: Ints | None = None
     """Where in its file each window starts, counting rows of data from 1. None unless it was cut from a recording."""
+    group_unit: Unit = "groups"
+    """What `groups` are, if the data names no subjects and folders, files or recordings stand in for them."""
+    recording_unit: Unit = "recordings"
+    """It is "segments" if `recordings` are only the parts of a log between its gaps and changes of label."""
 
     def __len__(self) -> int:
         return len(self.windows)
@@ -43,3 +50,18 @@ class Dataset:
             name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)
         }
         return replace(self, **columns)
+
+    def originals(self) -> Ints | None:
+        """For each window, the first one that is equal to it. None if no window is a copy of another.
+
+        Where the inputs have so few values that equal rows must occur, new data will repeat them too, so they are not
+        counted as copies.
+        """
+        rows = self.windows.reshape(len(self), -1)
+        hashes = np.fromiter((hash(row.tobytes()) for row in rows), np.int64, len(rows))
+        _, first_rows, indices = np.unique(hashes, return_index=True, return_inverse=True)
+        possible_rows = 1
+        for column in rows.T if len(first_rows) < len(rows) else ():
+            if (possible_rows := possible_rows * len(np.unique(column))) > len(rows):
+                return first_rows[indices]
+        return None

@@ -8,12 +8,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bitfleet._edge.arrays import Array, Flags, Floats, Ints
-from bitfleet._edge.evaluation.dataset import Dataset
+from bitfleet._edge.evaluation.dataset import Dataset, Unit
 
 FOLDS = 4
 _NEVER_HELD_OUT = -1
 # The rows of tabular data are separate cases that may resemble their neighbours, so their stretches can be short.
 _TABULAR_STRETCHES = 64  # for each class
+_MIN_RUN_ROWS = 20  # on average, for the rows to count as a log rather than as examples
+_MAX_AUTOCORRELATION = 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,11 +24,13 @@ class Split:
 
     folds: Ints
     """The fold of each row. It is -1 for a row that is never held out, because training would then lack its class."""
-    unit: str
-    """What is held out whole: "groups", "recordings" or "stretches" (runs of consecutive rows of one class)."""
+    unit: Unit
+    """What is held out whole. "stretches" are parts of one unbroken run, and "examples" are single rows."""
     recordings: Ints | None = None
     overlap: int = 0
     """How many windows on either side share samples with a window of the same recording."""
+    originals: Ints | None = None
+    """For each row, the first that is equal to it, if any row is a copy."""
 
     def __len__(self) -> int:
         return int(self.folds.max()) + 1
@@ -36,7 +40,7 @@ class Split:
         return in_fold
 
     def training(self, fold: int) -> Flags:
-        """The rows to train on: those that are outside the fold, and share no samples with a row inside it."""
+        """The rows to train on: those that are outside the fold, and neither overlap nor repeat a row inside it."""
         held_out = self.held_out(fold)
         usable = ~held_out
         if self.recordings is not None:
@@ -44,19 +48,53 @@ class Split:
                 same_recording = self.recordings[gap:] == self.recordings[:-gap]
                 usable[gap:] &= ~(held_out[:-gap] & same_recording)
                 usable[:-gap] &= ~(held_out[gap:] & same_recording)
+        if self.originals is not None:
+            usable &= ~np.isin(self.originals, self.originals[held_out])
         return usable
 
 
 def split(dataset: Dataset, labels: Ints, seed: int) -> Split:
-    """Split by the largest unit with which most classes can be validated: groups, recordings, or else stretches."""
-    for unit, unit_ids in ("groups", dataset.groups), ("recordings", dataset.recordings):
+    """Split by the largest unit with which most classes can be validated: groups, recordings, or else smaller parts."""
+    originals = dataset.originals()
+    runs = _dependent_runs(dataset, labels) if dataset.recordings is None else None
+    units: list[tuple[Unit, Array | None]] = [
+        (dataset.group_unit, dataset.groups),
+        (dataset.recording_unit, dataset.recordings),
+        ("runs", runs),
+    ]
+    for unit, unit_ids in units:
         if unit_ids is not None:
-            by_unit = _keeping_every_class(Split(_stratified_group_folds(unit_ids, labels, seed), unit), labels)
+            proposed = Split(_stratified_group_folds(unit_ids, labels, seed), unit, originals=originals)
+            by_unit = _keeping_every_class(proposed, labels)
             if len(np.unique(labels[by_unit.folds != _NEVER_HELD_OUT])) > 0.75 * (labels.max() + 1):
                 return by_unit
     overlap = -(-dataset.windows.shape[1] // dataset.hop) - 1 if dataset.hop else 0
-    folds = _stretch_folds(labels, _TABULAR_STRETCHES if dataset.windows.shape[1] == 1 else FOLDS)
-    return _keeping_every_class(Split(folds, "stretches", dataset.recordings, overlap), labels)
+    stretches = _TABULAR_STRETCHES if dataset.windows.shape[1] == 1 else FOLDS
+    if originals is None:
+        folds = _stretch_folds(labels, stretches)
+    else:
+        distinct, copy_of = np.unique(originals, return_inverse=True)
+        folds = _stretch_folds(labels[distinct], stretches)[copy_of]
+    unit = "examples" if runs is None and dataset.recordings is None else "stretches"
+    return _keeping_every_class(Split(folds, unit, dataset.recordings, overlap, originals), labels)
+
+
+def _dependent_runs(dataset: Dataset, labels: Ints) -> Ints | None:
+    """Number the runs of one label, if they are long and a row resembles the one before it, as in a log.
+
+    Independent examples that are merely sorted by class have no such autocorrelation.
+    """
+    starts = np.flatnonzero(np.r_[True, labels[1:] != labels[:-1]])
+    if len(labels) < _MIN_RUN_ROWS * len(starts):
+        return None
+    lengths = np.diff(starts, append=len(labels))
+    runs = np.repeat(np.arange(len(starts)), lengths)
+    for channel in range(dataset.windows.shape[2]):
+        means = dataset.windows[:, :, channel].mean(axis=1, dtype=np.float64)
+        residuals = means - (np.add.reduceat(means, starts) / lengths)[runs]
+        if residuals[1:] @ residuals[:-1] > _MAX_AUTOCORRELATION * residuals @ residuals + 1e-12 * means @ means:
+            return runs
+    return None
 
 
 def _stratified_group_folds(groups: Array, labels: Ints, seed: int) -> Ints:

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from loggers import AXES, log, motion, notes, read, table
+from loggers import AXES, log, model_of, motion, notes, read, table
 
 from bitfleet._edge.errors import BitfleetError
-from bitfleet.data import NoLabelsError
+from bitfleet.data import NoLabelsError, read_for
 
 ROWS = np.arange(1200)
 
@@ -206,3 +206,43 @@ def test_a_temperature_that_rises_is_not_a_clock(tmp_path):
     warming = 20 + np.sqrt(ROWS).round(3)
     data = read(table(tmp_path / "a.csv", {"T": warming, "T_out": warming, "time": ROWS / 2, "label": "on"}))
     assert (data.channels, data.rate_hz) == (("T", "T_out"), 2)
+
+
+def test_a_label_column_with_no_name_is_found_though_the_first_file_has_one_label(tmp_path):
+    for person in ("11111-1", "22222-1"):
+        for gesture in range(3):
+            columns = {"xyz": (motion(1200, gesture) * 50).round(), "label": ROWS // 300 % 2 * gesture}
+            table(tmp_path / "numbered" / person / f"{gesture}.txt", columns, header=False)
+    data = read(tmp_path / "numbered", rate=200)
+    assert (set(data.labels), data.group_unit, "Channels: columns 1, 2, 3" in data.notes) == (
+        {0, 1, 2},
+        "folders",
+        True,
+    )
+    for labelled in (True, False):
+        assert read_for(model_of(data), [tmp_path / "numbered/*/0.txt"], labelled=labelled).windows.shape[2] == 3
+    for old, new in ("11111-1", "ann"), ("22222-1", "bob"):
+        (tmp_path / "numbered" / old).rename(tmp_path / "numbered" / new)
+    with pytest.raises(BitfleetError, match="--label 4, --label folder"):
+        read(tmp_path / "numbered", rate=200)
+
+
+@pytest.mark.parametrize("options", [{"rate": 20}, {}])
+def test_a_subjects_number_with_no_name_is_the_group(tmp_path, options):
+    for subject in (700, 701):
+        columns = {"who": subject, "what": np.repeat(["A", "B"], 600), "xyz": motion(1200, subject)}
+        table(tmp_path / f"data_{subject}_accel.txt", columns, header=False)
+    data = read(tmp_path, **options)
+    assert (set(data.groups), "Channels: columns 3, 4, 5" in data.notes) == ({700, 701}, True)
+    alone = read_for(model_of(data), [tmp_path / "data_700_accel.txt"], labelled=True)
+    np.testing.assert_array_equal(alone.windows, data.windows[data.groups == 700])
+
+
+def test_an_instruments_step_count_is_not_a_label(tmp_path):
+    path = table(tmp_path / "day.csv", {"xyz": (motion(1200) * 500).round(), "steps": ROWS // 20 % 3}, header=False)
+    path.write_text(
+        "---- File made by a logger ----\nSerial Number: X0\nStart Time 10:00:00\n-----\n" + path.read_text()
+    )
+    with pytest.raises(NoLabelsError):
+        read(path)
+    assert "Channels: columns 1, 2, 3, 4" in read(path, label="none").notes

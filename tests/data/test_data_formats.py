@@ -190,3 +190,32 @@ def test_windows_past_the_size_limit_are_refused_before_they_are_made(tmp_path):
     path = npz(tmp_path, X=np.ones((200_000, 1), np.int8), y=np.zeros(200_000, np.int8))
     with pytest.raises(BitfleetError, match="a longer --hop"):
         read(path, window=4096, hop=1)
+
+
+@pytest.mark.parametrize(("riff_size", "data_size"), [(36, 0), (0, 0), (2**32 - 1, 2**32 - 1), (None, None)])
+def test_a_wav_that_is_cut_short_or_never_finalised_gives_its_whole_frames(tmp_path, riff_size, data_size):
+    path = wav(tmp_path / "hum.wav", motion(500)[:, :2] / 2)
+    expected, content = read(path, label="file").windows, bytearray(path.read_bytes()[:-3])
+    if riff_size is not None:
+        content[4:8], content[40:44] = riff_size.to_bytes(4, "little"), data_size.to_bytes(4, "little")
+    path.write_bytes(content)
+    data = read(path, label="file")
+    np.testing.assert_array_equal(data.windows, expected[:, :-1])
+    assert "cut short or was never finalised" in notes(data)
+
+
+def test_a_libsvm_file_may_start_with_a_row_of_zeros(tmp_path):
+    (tmp_path / "a").write_text("1\n2 \n2 1:0.5 2:2\n")
+    assert read(tmp_path / "a").windows[:, 0].tolist() == [[0, 0], [0, 0], [0.5, 2]]
+
+
+def test_a_model_remembers_that_its_libsvm_data_was_zero_based(tmp_path):
+    (tmp_path / "train.svm").write_text("1 0:1 1:2 2:3\n2 1:4\n")
+    (tmp_path / "test.svm").write_text("1 1:2 2:3\n")
+    model = model_of(read(tmp_path / "train.svm"))
+    assert read_for(model, [tmp_path / "test.svm"], labelled=True).windows.tolist() == [[[0, 2, 3]]]
+
+
+def test_too_many_channels_are_refused_with_the_limit(tmp_path):
+    with pytest.raises(BitfleetError, match="limit is 64 channels"):
+        read(npz(tmp_path, X=np.ones((12, 16, 65)), y=Y))

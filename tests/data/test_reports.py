@@ -110,6 +110,6 @@ def test_the_training_report_agrees_with_the_command(tmp_path, cli):
     result = cli("train", tmp_path / "a.npz", "-o", tmp_path / "m.bfm", "--bits", 8, "--report", tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text()
     assert re.findall("<h2>(.*?)</h2>", page) == SECTIONS
-    assert f"<b>{re.search(r'accuracy ([0-9.]+%)', result.stdout)[1]}</b><span>held-out accuracy" in page
+    assert f"<b>{re.search(r'accuracy ([0-9.]+%)', result.stdout)[1]}</b><span>accuracy on held-out groups" in page
     assert ["60", "180"] in rows_of(page).values()
     assert "Bytes on air" in page

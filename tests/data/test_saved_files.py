@@ -48,6 +48,9 @@ HARMLESS = {
     "capital header": lambda text: line_changed(text, 1, str.upper),
     "one label in capitals": lambda text: line_changed(text, 50, str.upper),
     "typographic minus": lambda text: text.replace("-", "\u2212"),
+    "a full stop after one label": lambda text: line_changed(text, 50, lambda line: line + "."),
+    "totals": lambda text: text + "\nTotal,1.5,2.5,1200.5,\nAverage,0.0,0.0,1.0,\n",
+    "newest first": lambda text: "\n".join([text.split("\n")[0], *text.split("\n")[-2:0:-1], ""]),
     "closing comment": lambda text: text + "# end of log\n",
     "last line cut in a number": lambda text: text + "24.0,0.1,-",
     "last line cut in its label": lambda text: text + "24.0,0.1,0.2,0.3,ru",
@@ -188,13 +191,21 @@ def test_files_joined_with_their_headers_are_separate_recordings(clean):
     assert len(set(read(saved(clean, lambda text: text + text)).recordings)) == 4
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_another_encoding_is_refused_until_it_is_named(tmp_path, encoding):
-    path = log(tmp_path / "a.csv", label=["marche"] * 600 + ["arrêt"] * 600)
-    path.write_bytes(path.read_text("utf-8").encode(encoding))
-    with pytest.raises(BitfleetError, match=rf"a.csv, line {602 if encoding == 'cp1252' else 1}: .*--encoding"):
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("label", ["arrêt", "Übung", "montaña", "90°", "µ€"])
+def test_the_usual_encodings_need_no_option(tmp_path, monkeypatch, encoding, label):
+    monkeypatch.setattr(reader, "_BLOCK_BYTES", 1000)  # the first letter outside ASCII comes late
+    path = log(tmp_path / "a.csv", label=["marche"] * 600 + [label] * 600)
+    path.write_bytes(("\ufeff" * encoding.endswith("be") + path.read_text("utf-8")).encode(encoding))
+    assert set(read(path).labels) == {"marche", label}
+
+
+def test_another_encoding_is_refused_until_it_is_named(tmp_path):
+    path = log(tmp_path / "a.csv", label=["walk"] * 600 + ["走る、"] * 600)
+    path.write_bytes(path.read_text("utf-8").encode("shift-jis"))
+    with pytest.raises(BitfleetError, match=r"a.csv, line 602: .*--encoding"):
         read(path)
-    assert set(read(path, encoding=encoding).labels) == {"marche", "arrêt"}
+    assert set(read(path, encoding="shift-jis").labels) == {"walk", "走る、"}
 
 
 def test_a_gzipped_file_is_read_and_a_truncated_one_is_refused(clean):

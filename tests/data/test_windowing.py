@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from loggers import log, motion, notes, read, table
+from loggers import log, model_of, motion, notes, read, table
 
 from bitfleet._edge.errors import BitfleetError
+from bitfleet.data import read_for
 
 ROWS = np.arange(3000)
 JITTER = np.random.default_rng(0).uniform(-0.4, 0.4, 3000)
@@ -83,9 +84,38 @@ def test_devices_that_share_a_file_are_separated(tmp_path):
     np.testing.assert_array_equal(data.windows.min(axis=(1, 2)) > 5, data.groups == 1)
 
 
-def test_a_log_with_the_newest_row_first_is_refused(tmp_path):
-    with pytest.raises(BitfleetError, match="time runs backwards"):
-        read(log(tmp_path / "a.csv", 3000, t=ROWS[::-1] / 50))
+@pytest.mark.parametrize("name", ["device", "sensor_id", "node"])
+@pytest.mark.parametrize(("devices", "packet"), [(2, 1), (10, 1), (2, 3), (3, 100)])
+def test_devices_that_take_turns_in_a_log_are_each_unbroken(tmp_path, name, devices, packet):
+    device, sample = ROWS // packet % devices, ROWS // (packet * devices) * packet + ROWS % packet
+    columns = {"t": sample / 50, "x": sample + 0.5 * (sample % 2), "label": np.array(["a", "b"])[device % 2]}
+    data = read(table(tmp_path / "a.csv", columns | {name: device}), window=100, hop=100)
+    assert (data.rate_hz, len(data), len(set(data.groups)), data.channels) == (50, 30, devices, ("x",))
+    np.testing.assert_array_equal(np.diff(np.floor(data.windows[..., 0])), 1)
+
+
+def test_one_subjects_devices_are_separated_too(tmp_path):
+    xyz = motion(3000) + 10 * (ROWS % 2)[:, None]
+    data = read(log(tmp_path / "a.csv", 3000, t=ROWS // 2 / 50, xyz=xyz, user=ROWS // 750 % 2, device=ROWS % 2))
+    assert (data.rate_hz, set(data.groups)) == (50, {0, 1})
+    assert np.ptp(data.windows, axis=(1, 2)).max() < 5
+
+
+def test_a_column_that_may_tell_devices_apart_is_named(tmp_path):
+    path = log(tmp_path / "a.csv", 3000, t=ROWS // 2 / 50, addr=ROWS % 2 + 7)
+    with pytest.raises(BitfleetError, match="--group 'addr'"):
+        read(path)
+    assert read(path, group="addr").rate_hz == 50
+
+
+@pytest.mark.parametrize("times", [ROWS / 50, 1715780483 + ROWS // 50, ROWS * 20])
+def test_a_log_with_the_newest_row_first_gives_the_same_windows(tmp_path, times):
+    columns = {"timestamp": times, "xyz": motion(3000), "label": ROWS // 1000}
+    expected = read(table(tmp_path / "a.csv", columns))
+    data = read(table(tmp_path / "b.csv", {name: cells[::-1] for name, cells in columns.items()}))
+    np.testing.assert_array_equal(data.windows, expected.windows)
+    assert (data.rate_hz, data.first_rows[0]) == (50, 3000)
+    np.testing.assert_array_equal(read(tmp_path / "b.csv", window=1).windows[:, 0], np.float32(motion(3000)[::-1]))
 
 
 @pytest.mark.parametrize(
@@ -116,11 +146,47 @@ def test_a_gesture_in_a_file_of_its_own_is_one_window(tmp_path):
     assert read(tmp_path).windows.shape == (8, 119, 3)
 
 
-def test_gestures_between_empty_lines_are_a_window_each(tmp_path):
+@pytest.mark.parametrize("line_end", ["\n", "\n\n", "\r\r\n"])
+def test_gestures_between_empty_lines_are_a_window_each(tmp_path, line_end):
     for name in ("punch", "flex"):
         clips = ("".join(f"{x},{y},{z}\n" for x, y, z in motion(119, seed)) for seed in range(10))
-        (tmp_path / f"{name}.csv").write_text("aX,aY,aZ\n" + "\n".join(clips))
-    assert read(tmp_path).windows.shape == (20, 119, 3)
+        (tmp_path / f"{name}.csv").write_text(("aX,aY,aZ\n" + "\n".join(clips)).replace("\n", line_end), newline="")
+    data = read(tmp_path)
+    assert data.windows.shape == (20, 119, 3)
+    np.testing.assert_array_equal(data.windows[9], np.float32(motion(119, 9)))
+
+
+def waves(lines, samples, axes):
+    """Slow sines, with an offset for each axis."""
+    phases = np.random.default_rng(0).uniform(0, 7, (lines, 1, axes))
+    return np.float32(np.round(300 * np.sin(np.arange(samples)[:, None] / 5 + phases) + 500 * np.arange(axes)))
+
+
+def test_a_line_of_interleaved_axes_is_a_window(tmp_path):
+    windows = waves(20, 64, 3)
+    for name in ("good", "worn"):
+        np.savetxt(tmp_path / f"{name}.csv", windows.reshape(20, -1), "%d")
+    with pytest.raises(BitfleetError, match="3 interleaved axes; give --window 64"):
+        read(tmp_path)
+    data = read(tmp_path, window=64, rate=100)
+    np.testing.assert_array_equal(data.windows[:20], windows)
+    np.testing.assert_array_equal(read_for(model_of(data), [tmp_path], labelled=True).windows, data.windows)
+
+
+def test_a_line_of_one_axis_after_another_is_refused_until_that_is_confirmed(tmp_path):
+    windows = waves(20, 64, 3)
+    np.savetxt(tmp_path / "good.csv", windows.transpose(0, 2, 1).reshape(20, -1), "%d")
+    with pytest.raises(BitfleetError, match="--layout blocks"):
+        read(tmp_path, window=64, label="file")
+    np.testing.assert_array_equal(read(tmp_path, window=64, label="file", layout="blocks").windows, windows)
+
+
+def test_a_long_line_of_one_signal_is_a_window_and_one_of_features_is_not(tmp_path):
+    features = np.random.default_rng(0).normal(size=(20, 128)) * np.random.default_rng(1).lognormal(0, 2, 128)
+    for lines, shape in (waves(20, 128, 1)[..., 0], (40, 128, 1)), (features, (40, 1, 128)):
+        np.savetxt(tmp_path / "off.csv", lines)
+        np.savetxt(tmp_path / "on.csv", lines[::-1])
+        assert read(tmp_path).windows.shape == shape
 
 
 @pytest.mark.parametrize("name", ["trial", "sample_id"])

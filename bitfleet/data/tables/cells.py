@@ -89,7 +89,7 @@ def is_blank(cells: pl.Series) -> pl.Series:
 
 
 def parse_timestamps(cells: pl.Series, time_format: str | None) -> pl.Series:
-    """Dates and times of day as seconds. Only their differences are used, so swapping day and month does no harm."""
+    """Dates and times of day as Unix seconds. Those with no time zone are taken as UTC."""
     if cells.dtype == pl.String:
         cells = _parse_datetimes(cells, time_format)
     if cells.dtype == pl.Date:
@@ -99,6 +99,12 @@ def parse_timestamps(cells: pl.Series, time_format: str | None) -> pl.Series:
     if cells.dtype.is_temporal():
         return cells.dt.cast_time_unit("us").to_physical() / 1e6
     return pl.repeat(None, len(cells), dtype=pl.Float64, eager=True)
+
+
+def has_time_zone(cells: pl.Series) -> bool:
+    if cells.dtype != pl.String:
+        return bool(getattr(cells.dtype, "time_zone", None))
+    return bool(cells.drop_nulls().head(9).str.contains(r":\d\d[\d.,]* ?(?:Z|UTC|[-+]\d\d)").any())
 
 
 def _parse_datetimes(cells: pl.Series, time_format: str | None) -> pl.Series:

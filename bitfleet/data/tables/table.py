@@ -1,9 +1,9 @@
-"""Reading a table (delimited text or Parquet) into a `Source`, according to the roles of its columns."""
+"""Reading a table into sources, according to the roles of its columns."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -11,97 +11,109 @@ import polars as pl
 from bitfleet._edge.arrays import Floats, Ints
 from bitfleet._edge.errors import BitfleetError
 from bitfleet.data import clock
-from bitfleet.data.cells import AMBIGUOUS_NUMBER, NameCollector, is_blank, parse_numbers, parse_timestamps
-from bitfleet.data.delimited import LINE, Sheet
 from bitfleet.data.options import DataOptions
-from bitfleet.data.roles import Expectations, Roles, choose_roles
-from bitfleet.data.source import MISSING, Categorical, ReadLog, Source, check_size, check_width
+from bitfleet.data.source import MISSING, Categorical, Expectations, ReadLog, Source, check_size
+from bitfleet.data.tables import home_assistant
+from bitfleet.data.tables.cells import (
+    AMBIGUOUS_NUMBER,
+    NameCollector,
+    has_time_zone,
+    is_blank,
+    parse_numbers,
+    parse_timestamps,
+)
+from bitfleet.data.tables.roles import PATH_LABEL, RoleChooser, Roles
+from bitfleet.data.tables.sheet import LINE, Sheet
 from bitfleet.data.vocabulary import locate
 from bitfleet.text.phrases import listed
 
-_BLOCK_CELLS = 2**21
-
-
-def open_parquet(path: Path) -> Sheet:
-    def blocks() -> Iterator[pl.DataFrame]:
-        step = max(1000, _BLOCK_CELLS // len(header))
-        for start in range(0, rows, step):
-            try:
-                block = scan.slice(start, step).collect()
-            except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-                raise BitfleetError(f"{path}: damaged Parquet: {error}") from None
-            block = block.with_columns(pl.col(pl.Categorical, pl.Enum, pl.Binary).cast(pl.String, strict=False))
-            block.columns = [str(column) for column in range(len(header))]
-            yield block.with_row_index(LINE, start + 1)
-
-    try:
-        scan = pl.scan_parquet(path.absolute(), glob=False)
-        header, rows = tuple(scan.collect_schema()), scan.select(pl.len()).collect().item()
-    except (pl.exceptions.PolarsError, OSError) as error:
-        raise BitfleetError(f"{path}: cannot be read as Parquet: {str(error).splitlines()[0]}") from None
-    check_width(path, len(header) - 3)
-    check_size(path, rows * len(header))
-    return Sheet(path, header, len(header), blocks())
+_PEER_CELLS = 200_000
 
 
 class TableReader:
-    """Reads a series of tables. The first one decides the columns' roles, and the others must have the same columns."""
+    """Reads one sensor's tables. The first one decides the columns' roles, and the others must have those columns."""
 
-    def __init__(self, options: DataOptions, expected: Expectations, log: ReadLog, model_rate_hz: float) -> None:
-        self._options, self._expected, self._log = options, expected, log
-        self._model_rate_hz = model_rate_hz
+    def __init__(self, options: DataOptions, expected: Expectations, log: ReadLog, sensor: str) -> None:
+        self._options, self._expected, self._log, self._sensor = options, expected, log, sensor
         self._roles: Roles | None = None
 
-    def read(self, sheet: Sheet) -> list[Source]:
-        """The file as one source, or as none if it has no rows."""
+    def read(self, sheet: Sheet, peers: Iterable[Sheet]) -> list[Source]:
+        """A source for each sensor in the table, or none if it has no rows. `peers` are some of the other tables."""
+        if home_assistant.is_history(sheet):
+            return list(home_assistant.read_history(sheet, self._options, self._log))
         blocks = (block for block in sheet.blocks if len(block))
         head = next(blocks, None)
         if head is None:
             return []
-        roles = self._roles = self._roles or self._choose_roles(sheet, head)
-        builder = _SourceBuilder(sheet, roles, self._options.time_format)
+        roles = self._roles = self._roles or self._choose_roles(sheet, head, peers)
+        builder = _SourceBuilder(sheet, roles, self._options)
         for block in chain([head], blocks):
             builder.add(block)
-        source = builder.source()
-        if roles.time is not None and source.seconds is not None:
-            unit = 1.0
-            if not builder.has_dates:
-                unit, description = clock.unit_of(roles.time, source.seconds, self._options.rate or self._model_rate_hz)
-                self._log.time = f'column "{roles.time}", {description}'
-            source.seconds *= unit
-        return [source]
+        source, sensors = builder.source()
+        source.sensor, source.is_table = self._sensor, not (self._sensor or sensors)
+        streams = list(_by_sensor(source, sensors)) if sensors else [source]
+        if roles.time is None:
+            return streams
+        streams = [clock.in_time_order(stream) for stream in streams]
+        unit, description = 1.0, ""
+        if not builder.has_dates and (times := max(streams, key=lambda stream: len(stream.values)).seconds) is not None:
+            unit, description = clock.unit_of(roles.time, times, self._options.rate or self._expected.rate_hz)
+        self._log.time = self._log.time or f'column "{roles.time}"{description and ", "}{description}'
+        for stream in streams:
+            if stream.seconds is not None:
+                stream.seconds *= unit
+            stream.time_unit_s = unit
+        return streams
 
-    def _choose_roles(self, sheet: Sheet, head: pl.DataFrame) -> Roles:
-        roles, log = choose_roles(sheet, head, self._options, self._expected), self._log
-        log.time, log.label, log.group = (
-            "" if name is None else f'column "{name}"' for name in (roles.time, roles.label, roles.subject)
-        )
-        log.recording = "the empty lines" if roles.recording is None else f'column "{roles.recording}"'
-        log.unused = roles.unused
+    def _choose_roles(self, sheet: Sheet, head: pl.DataFrame, peers: Iterable[Sheet]) -> Roles:
+        """Columns with no names are judged by their values alone, and one file may show a single label or subject."""
+        heads = [(sheet, head)]
+        for peer in () if sheet.header else peers:
+            if not peer.header and peer.width == sheet.width:
+                heads += [(peer, next(peer.blocks).head(_PEER_CELLS // peer.width))]
+        labels = self._expected.path_labels
+        head = pl.concat(rows.with_columns(pl.lit(labels.get(of.path, "")).alias(PATH_LABEL)) for of, rows in heads)
+        roles = RoleChooser(sheet, head, self._options, self._expected, is_stream=bool(self._sensor)).roles()
+        log = self._log
+        log.label = log.label or ("" if roles.label is None else f'column "{roles.label}"')
+        log.group = log.group or ("" if roles.subject is None else f'column "{roles.subject}"')
+        log.recording = " and ".join(f'column "{name}"' for name in roles.recording) or "the empty lines"
+        log.unused = tuple(dict.fromkeys([*log.unused, *roles.unused]))
         return roles
+
+
+def _by_sensor(source: Source, sensors: Categorical) -> Iterator[Source]:
+    """Split long format into streams. A sensor has the channels that it fills, and a single one needs no name."""
+    for sensor, rows in sensors.parts():
+        stream = source.take(rows)
+        filled = np.flatnonzero(~np.isnan(stream.values).all(axis=0))
+        if sensor and len(filled):
+            names = tuple(source.channel_names[index] for index in filled) if source.values.shape[1] > 1 else ()
+            yield replace(stream, values=stream.values[:, filled], channels=names, numbers=(), sensor=sensor)
 
 
 class _SourceBuilder:
     """One file's columns, gathered a block at a time so that its text is never in memory whole."""
 
-    def __init__(self, sheet: Sheet, roles: Roles, time_format: str | None) -> None:
-        self._sheet, self._roles, self._time_format = sheet, roles, time_format
+    def __init__(self, sheet: Sheet, roles: Roles, options: DataOptions) -> None:
+        self._sheet, self._roles, self._time_format = sheet, roles, options.time_format
+        self._error_codes = options.missing
         positions = {name: index for index, name in reversed(list(enumerate(sheet.names)))}
         self._channels = [positions[name] if name in positions else self._locate(name) for name in roles.channels]
         if len(set(self._channels)) < len(self._channels):
             twice = [name for name in dict.fromkeys(roles.channels) if roles.channels.count(name) > 1]
             raise BitfleetError(f"{sheet.path}: more than one column is called {listed(twice)}; give each its own name")
         self._time = None if roles.time is None else self._locate(roles.time)
-        self._names = {
-            name: (self._locate(name), NameCollector())
-            for name in (roles.label, roles.subject, roles.recording)
-            if name is not None
-        }
+        self._names = [
+            ([self._locate(name) for name in names if name is not None], NameCollector())
+            for names in ([roles.label], [roles.subject], roles.recording, [roles.sensor])
+        ]
         self._values: list[Floats] = []
         self._seconds: list[Floats] = []
         self._first_missing = ""
         self._lines: list[Ints] = []
         self._size = 0
+        self._local_time = False
         self.has_dates: bool | None = None
 
     def _locate(self, name: str) -> int:
@@ -109,7 +121,8 @@ class _SourceBuilder:
         if index is None:
             raise BitfleetError(
                 f'{self._sheet.path}: no column "{name}", which the first file has; '
-                f"its columns are {listed(self._sheet.names, 30)}"
+                f"its columns are {listed(self._sheet.names, 30)}. "
+                "If a folder's files are the sensors of one recording, give --sensor file"
             )
         return index
 
@@ -132,8 +145,10 @@ class _SourceBuilder:
                 values[missing] = np.nan
                 self._note_missing(block, int(missing[0]), self._time)
             self._seconds.append(seconds)
-        for index, names in self._names.values():
-            names.add(block[str(index)])
+        for indices, names in self._names:
+            if indices:
+                keys = [block[str(index)] for index in indices]
+                names.add(pl.select(pl.concat_str(keys, separator=" ")).to_series() if keys[1:] else keys[0])
         self._values.append(values)
         self._lines.append(block[LINE].to_numpy())
 
@@ -141,6 +156,7 @@ class _SourceBuilder:
         cells = block[str(index)]
         if self.has_dates is None:
             self.has_dates = bool(self._time_format) or parse_numbers(cells.drop_nulls().head(9), ".,").is_null().all()
+            self._local_time = self.has_dates and not has_time_zone(cells)
         if self.has_dates:
             return self._checked(block, index, parse_timestamps(cells, self._time_format))
         return self._checked(block, index, parse_numbers(cells, self._sheet.decimal_marks))
@@ -150,6 +166,7 @@ class _SourceBuilder:
         cells, name = block[str(index)], self._sheet.names[index]
         if parsed.null_count() > cells.null_count():
             invalid = block.filter(parsed.is_null() & ~is_blank(cells) & (block[LINE] != self._sheet.unterminated_line))
+            invalid = invalid.filter(~pl.col(str(index)).cast(pl.String).str.strip_chars().is_in(self._error_codes))
             if self._sheet.delimiter:
                 invalid = invalid.filter(pl.col(str(index)).str.strip_chars("\ufeff# ") != name)
                 if self._sheet.width > 2:
@@ -165,7 +182,7 @@ class _SourceBuilder:
             return "could have a decimal mark or a thousands separator; name the mark with --decimal , or --decimal ."
         if index == self._time:
             return "is not a time; say how it is written with --time-format, or give --time none and --rate"
-        return "is not a number; fix or empty the cell, or choose columns with --channels"
+        return "is not a number; fix or empty the cell, name it with --missing, or choose columns with --channels"
 
     def _describe_cell(self, block: pl.DataFrame, row: int, index: int) -> str:
         cell = block[str(index)][row]
@@ -175,12 +192,12 @@ class _SourceBuilder:
     def _note_missing(self, block: pl.DataFrame, row: int, index: int) -> None:
         self._first_missing = self._first_missing or self._describe_cell(block, row, index)
 
-    def source(self) -> Source:
-        roles, values = self._roles, np.concatenate(self._values)
+    def source(self) -> tuple[Source, Categorical | None]:
+        """The rows, and in long format each row's sensor."""
+        sheet, roles, values = self._sheet, self._roles, np.concatenate(self._values)
         self._values.clear()
-        labels, groups, recordings = (
-            None if name is None else self._names[name][1].categorical()
-            for name in (roles.label, roles.subject, roles.recording)
+        labels, groups, recordings, sensors = (
+            collector.categorical() if indices else None for indices, collector in self._names
         )
         last_line = int(self._lines[-1][-1])
         if not recordings and not self._seconds:
@@ -188,17 +205,22 @@ class _SourceBuilder:
         if labels and last_line == self._sheet.unterminated_line and _last_label_is_truncated(labels):
             values[-1] = np.nan
             self._first_missing = self._first_missing or f"{self._sheet.place(last_line)}: the line is cut short"
-        return Source(
-            self._sheet.path,
+        source = Source(
+            sheet.path,
             values,
-            roles.channels if self._sheet.header else (),
-            labels,
-            groups,
-            recordings,
-            np.concatenate(self._seconds) if self._seconds else None,
-            is_table=True,
+            channels=roles.channels if sheet.header else (),
+            numbers=() if sheet.header else roles.channels,
+            labels=labels,
+            groups=groups,
+            recordings=recordings,
+            seconds=np.concatenate(self._seconds) if self._seconds else None,
+            local_time=self._local_time,
+            rate_hz=sheet.rate_hz,
+            continuous=bool(sheet.rate_hz),
             first_missing=self._first_missing,
         )
+        self._seconds.clear()
+        return source, sensors
 
 
 def _last_label_is_truncated(labels: Categorical) -> bool:
@@ -210,9 +232,13 @@ def _last_label_is_truncated(labels: Categorical) -> bool:
 
 
 def _clips_between_empty_lines(lines: Ints) -> Categorical | None:
-    """Number equally long clips between empty lines, as Arduino capture sketches print them. Otherwise return None."""
-    starts = np.r_[True, np.diff(lines) > 1]
+    """Number the clips of about one length that Arduino capture sketches print, or return None if there are none.
+
+    A clip starts after more empty lines than come between its own rows.
+    """
+    steps = np.diff(lines)
+    starts = np.r_[True, steps > (np.median(steps[:1000]) if len(steps) else 1)]
     lengths = np.diff(np.flatnonzero(starts))
-    if len(lengths) < 3 or lengths.min() < max(16, lengths.max()):
+    if len(lengths) < 3 or lengths.min() < max(16, 0.75 * lengths.max()):
         return None
     return Categorical.of(np.cumsum(starts))

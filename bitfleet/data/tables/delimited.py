@@ -7,49 +7,27 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
 import polars as pl
 
 from bitfleet._edge.errors import BitfleetError
-from bitfleet.data.cells import decimal_marks
 from bitfleet.data.options import DataOptions
 from bitfleet.data.source import check_width
+from bitfleet.data.tables.cells import decimal_marks
+from bitfleet.data.tables.sheet import LINE, Sheet
 from bitfleet.data.vocabulary import LABELS, is_time, normalised
 from bitfleet.text.reader import CHUNK_CHARACTERS
 
-LINE = "line"
 _HEAD_LINES = 200
 _HEAD_CELLS = 4000
+_TAIL_LINES = 10
+_TOTAL = re.compile(r'[\s,;|"]*((?:grand )?totals?|sum|mean|average|median|min(?:imum)?|max(?:imum)?|count)\b', re.I)
 _NUMBER = re.compile(r"\s*[-+\u2212]?(?:\d+(?:[., '\xa0\u202f\u2019]\d{3})*(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?;?\s*")
 
 
-@dataclass(frozen=True)
-class Sheet:
-    """A table that is being read. A block's columns are called "0", "1" and so on, and `LINE`."""
-
-    path: Path
-    header: tuple[str, ...] | None
-    width: int
-    blocks: Iterator[pl.DataFrame]
-    delimiter: str = ""
-    unterminated_line: int = 0
-    """The number of the last line, if it has no line ending and so may be truncated. Otherwise 0."""
-    decimal_marks: str = ""
-    """The decimal marks that the file is known to use."""
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        """The header, or if there is none the columns' numbers, from 1."""
-        return self.header or tuple(str(column + 1) for column in range(self.width))
-
-    def place(self, line: int) -> str:
-        return f"{self.path}, {'line' if self.delimiter else 'row'} {line}"
-
-
-def open_sheet(path: Path, first: str, rest: Iterator[str], options: DataOptions) -> Sheet:
+def open_sheet(path: Path, first: str, rest: Iterator[str], options: DataOptions, notes: list[str]) -> Sheet:
     """Detect the delimiter, header and decimal mark from a file's first chunk of text."""
     head = first.split("\n", _HEAD_LINES)[:_HEAD_LINES]
     filled = sorted(
@@ -70,8 +48,20 @@ def open_sheet(path: Path, first: str, rest: Iterator[str], options: DataOptions
     marks = options.decimal or decimal_marks(islice(chain.from_iterable(rows[skip:]), _HEAD_CELLS))
     if not marks and delimiter == ";":  # semicolons are usually chosen because the numbers hold commas
         marks = ".,"
-    blocks = _blocks(path, chain([body], rest), delimiter, width, skip)
-    return Sheet(path, header, width, blocks, delimiter, unterminated_line, marks)
+    chunks = (_without_totals(path, chunk, notes) for chunk in chain([body], rest))
+    blocks = _blocks(path, chunks, delimiter, width, skip)
+    has_preamble = sum(bool(re.match(r"[^#%]*\w", line)) for line in head[:skip]) > 1 + bool(header)
+    return Sheet(path, header, width, blocks, delimiter, unterminated_line, marks, has_preamble)
+
+
+def _without_totals(path: Path, chunk: str, notes: list[str]) -> str:
+    """Empty the rows that a spreadsheet's user adds below the data, such as "Total" and "Average"."""
+    body, *tail = chunk.rsplit("\n", _TAIL_LINES)
+    for index, line in enumerate(tail):
+        if (match := _TOTAL.match(line)) and chunk.count(match[1]) == 1:
+            notes.append(f'Left out the row "{match[1]}" at the end of {path}')
+            tail[index] = ""
+    return "\n".join([body, *tail])
 
 
 def _sniff(by_length: Sequence[str]) -> str:

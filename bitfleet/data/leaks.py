@@ -1,0 +1,67 @@
+"""Finding inputs that give the label away, such as ids. A model would score well on them and learn nothing."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bitfleet._edge.arrays import Floats, Ints
+from bitfleet._edge.errors import BitfleetError
+from bitfleet._edge.evaluation.dataset import Dataset
+from bitfleet.data.source import ReadLog, Source
+
+_MIN_ROWS_PER_CLASS = 10
+_MAX_ROWS = 20_000  # a sample of this size shows a leak as well as all the rows do
+
+
+def without_leaks(data: Dataset, source: Source, log: ReadLog) -> Dataset:
+    """Leave out each named channel that is surely a leak, and raise a doubt about any other that may be one."""
+    if data.labels is None:
+        return data
+    rows = slice(None, None, len(data) // _MAX_ROWS + 1)
+    windows, labels = data.windows[rows], np.unique(data.labels[rows], return_inverse=True)[1]
+    if not 1 < labels.max() + 1 <= len(labels) / _MIN_ROWS_PER_CLASS:
+        return data
+    names = data.channels or source.numbers or tuple(str(index + 1) for index in range(windows.shape[2]))
+    kept = np.ones(windows.shape[2], np.bool_)
+    for channel in np.flatnonzero(np.all(windows == windows[:, :1], axis=(0, 1))).tolist():
+        finding, is_sure = _finding(windows[:, 0, channel], labels)
+        if is_sure and data.channels and kept.sum() > 1:
+            kept[channel] = False
+            log.notes.append(f'Left out column "{names[channel]}", which {finding}; --channels keeps it')
+        elif finding:
+            message = (
+                f'{source.path}: column "{names[channel]}" {finding}, so a model would learn nothing else; leave it '
+                f"out with --ignore '{names[channel]}', or if it is a real measurement, give --channels '*'"
+            )
+            log.doubts.append(BitfleetError(message))
+    if kept.all():
+        return data
+    return replace(data, windows=data.windows[..., kept], channels=tuple(np.array(data.channels)[kept].tolist()))
+
+
+def _finding(column: Floats, labels: Ints) -> tuple[str, bool]:
+    """What the column is, if it may be a leak, and whether that is certain."""
+    values, codes = np.unique(column, return_inverse=True)
+    n_rows, n_values, n_classes = len(column), len(values), int(labels.max()) + 1
+    if n_values == 1:
+        return "", False
+    pairs, counts = np.unique(labels * n_values + codes, return_counts=True)
+    usual = pairs[counts > 0.95 * np.bincount(labels)[pairs // n_values]] % n_values
+    if len(usual) == n_classes == len(set(usual)):
+        return "is a copy of the label", True
+    if len(pairs) == n_classes:
+        return "has a single value in each class", False
+    is_serial = n_values == n_rows and bool(np.all(values == np.round(values)))
+    if is_serial:
+        # Measurements would often coincide in so narrow a range. Whole numbers that never do are serial numbers.
+        by_class = [column[labels == label].astype(np.float64) for label in range(n_classes)]
+        if max(sum(len(part) ** 2 / (np.ptp(part) + 1) for part in parts) for parts in ([column], by_class)) > 40:
+            return "is an id or a counter", True
+    # How often the label differs between rows that are neighbours in this column's order, or that share its value.
+    changes = np.count_nonzero(np.diff(labels[np.lexsort((np.random.default_rng(0).random(n_rows), column))]))
+    by_chance = n_rows * (1 - np.sum((np.bincount(labels) / n_rows) ** 2))
+    steps = np.diff(column)
+    follows_rows = np.all(steps >= 0) or np.all(steps <= 0) or np.count_nonzero(steps) < n_values <= n_rows / 3
+    if changes < by_chance / 5 and (follows_rows or (is_serial and n_rows >= 100)):
+        return "looks like an id or a counter, and gives the label away", False
+    return "", False
