@@ -38,13 +38,14 @@ def join_sensors(sources: Sequence[Source], options: DataOptions, expected: Expe
     target = (max if options.resample or held else min)(map(rates.__getitem__, quick))
     base = next(sensor for sensor in quick if abs(rates[sensor] - target) <= 0.03 * target)
     grid_hz = options.resample or options.rate or expected.rate_hz or (target and 1 / float(f"{1 / target:.2g}"))
-    joined = []
+    joined, unmatched = [], 0
     for recording in _recordings([source for sensor in sensors for source in streams[sensor]], log):
         if absent := [sensor for sensor in sensors if sensor not in recording]:
             log.pass_over((source.path.name for source in recording.values()), f"with no {listed(absent)} to join")
             continue
         timeline = _grid(list(recording.values()), grid_hz) if held else recording[base]
         joined.append(_join([recording[sensor] for sensor in sensors], timeline))
+        unmatched += len(timeline.values) - len(joined[-1].values)
     if not joined:
         raise BitfleetError(f"no recording has all of the sensors {listed(sensors)}; choose some with --channels")
     if len(sensors) > 1:
@@ -52,6 +53,8 @@ def join_sensors(sources: Sequence[Source], options: DataOptions, expected: Expe
         described = [sensor + f" ({rates[sensor]:.3g} Hz)" * (bool(target) and not held) for sensor in sensors]
         how = "with each state held until it changes" if held else how
         log.notes.append(f"Joined {listed(described, 20)} {how}, in {counted(len(joined), 'recording')}")
+    if unmatched:
+        log.notes.append(f"Left out {counted(unmatched, 'row')} of {base} at times when another sensor has none")
     return [source for source in sources if not source.sensor] + joined
 
 

@@ -107,6 +107,7 @@ def _label(sources: Sequence[Source], table: SpanTable, path: Path, options: Dat
                     )
                 codes[rows] = code
         source.labels = Categorical(codes, tuple(names), from_text=True)
+        source.continuous |= source.values.ndim == 2 and table.spans[0].end < np.inf
     if all(source.labels and np.all(source.labels.codes == MISSING) for source in sources):
         keys = listed([*dict.fromkeys(span.device for span in table.spans)], 3)
         raise BitfleetError(

@@ -51,7 +51,7 @@ def streams(paths: Sequence[Path], options: DataOptions, model_channels: Sequenc
     """Files are the sensors of one recording if their paths differ only in a sensor's name."""
     if _has_field(options, "sensor"):
         sensors = [_match(path, options.pattern or "")["sensor"] for path in paths]
-        return [_stream(path, sensor, re.escape(sensor)) for path, sensor in zip(paths, sensors, strict=True)]
+        return [_stream(path, sensor, sensor) for path, sensor in zip(paths, sensors, strict=True)]
     alone = [Stream(path, path) for path in paths]
     if options.sensor not in (None, FILE):
         return alone
@@ -61,7 +61,9 @@ def streams(paths: Sequence[Path], options: DataOptions, model_channels: Sequenc
         if path.parent in exports:
             found.append(Stream(path, path.parent, stem(path)))
         elif match := _SENSOR.search(stem(path)):
-            found.append(_stream(path, match[1], f"{re.escape(match[0])}|(?<=/){re.escape(match[1])}(?=/)"))
+            found.append(_stream(path, match[1], match[0]))
+        elif _SENSOR.fullmatch(path.parent.name):
+            found.append(_stream(path, path.parent.name, ""))
         else:
             found.append(Stream(path, path))
     by_recording = defaultdict(set)
@@ -71,11 +73,11 @@ def streams(paths: Sequence[Path], options: DataOptions, model_channels: Sequenc
     return found if is_models or any(len(sensors) > 1 for sensors in by_recording.values()) else alone
 
 
-def _stream(path: Path, sensor: str, expression: str) -> Stream:
-    """The recording's path is the file's without the sensor's name, or its folder's if that leaves nothing."""
-    rest = Path(re.sub(rf"[ _-]?(?:{expression})", "", f"/{path.with_suffix('')}")[1:] + "$")
-    name = rest.name.removesuffix("$").strip(" _-")
-    return Stream(path, rest.with_name(name + path.suffix) if name else rest.parent, sensor)
+def _stream(path: Path, sensor: str, mention: str) -> Stream:
+    """The recording's path is the file's without the sensor's folder, and without its `mention` in the name."""
+    folder = Path(*(part for part in path.parent.parts if part != sensor))
+    name = re.sub(rf"[ _-]?(?<![^\W\d_]){re.escape(mention)}", "", stem(path), count=1) if mention else stem(path)
+    return Stream(path, folder / (name.strip(" _-") + path.suffix) if name.strip(" _-") else folder, sensor)
 
 
 def path_labels(files: Sequence[Stream], options: DataOptions, classes: Sequence[object] = ()) -> list[PathNames]:
@@ -213,12 +215,17 @@ def _file(file: Stream) -> str:
 
 def _folder(file: Stream) -> str:
     """The nearest folder. An archive of one recording's sensors counts as a file."""
-    folder = file.path.parent
+    folder = _home(file)
     return _name(folder.parent if file.recording == folder and suffix(folder) in ARCHIVES else folder)
 
 
 def _grandparent(file: Stream) -> str:
-    return _name(file.path.absolute().parent.parent)
+    return _name(_home(file).absolute().parent)
+
+
+def _home(file: Stream) -> Path:
+    """The file's folder, not counting one that is named for its sensor."""
+    return file.recording if file.recording == file.path.parent else file.recording.parent
 
 
 def _name(folder: Path) -> str:

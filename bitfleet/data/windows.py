@@ -86,14 +86,17 @@ def choose_window(segments: Sequence[Segment], rate_hz: float) -> tuple[int, int
     default = min(max(default, 64 if rate_hz >= 5 else 32), MAX_SAMPLES)
     lengths, labels = np.array([(len(segment.samples), segment.label) for segment in segments]).T
     by_class = [lengths[labels == label] for label in np.unique(labels)]
-    short, median, long = np.quantile(lengths, [0.05, 0.5, 0.9], method="lower").tolist()
+    median, long = np.quantile(lengths, [0.5, 0.9], method="lower").tolist()
     if all(segment.source.audio for segment in segments) and median <= 1.5 * MAX_SAMPLES:
         return (min(max(long, _MIN_WINDOW), MAX_SAMPLES),) * 2
-    if all(segment.source.clips for segment in segments) and short >= 0.5 * long:
-        return (min(int(lengths[lengths >= 0.9 * short].min()), MAX_SAMPLES),) * 2
-    clips = np.mean([segment.is_whole for segment in segments]) > 0.9 and len(segments) >= 3 * len(by_class)
-    if clips and _MIN_WINDOW <= short <= min(max(2 * default, 256), MAX_SAMPLES) and short >= 0.75 * long:
-        return (int(lengths[lengths >= 0.9 * short].min()),) * 2
+    # A lost sample splits a clip, so the clips' length is judged from those that are whole.
+    whole = lengths[[segment.is_whole for segment in segments]]
+    if whole.sum() > 0.8 * lengths.sum():
+        short, long = np.quantile(whole, [0.05, 0.9], method="lower").tolist()
+        is_brief = len(segments) >= 3 * len(by_class) and short <= max(2 * default, 256)
+        alike = short >= 0.5 * long if segments[0].source.clips else is_brief and short >= 0.75 * long
+        if alike and _MIN_WINDOW <= short <= MAX_SAMPLES:
+            return (int(whole[whole >= 0.9 * short].min()),) * 2
     sizes = [default >> shift for shift in range(12) if default >> shift >= _MIN_WINDOW]
     sizes = [size for size in sizes if _window_fits(size, lengths, default)] or [_MIN_WINDOW]
     # The window is halved at most three times. A class that is still too brief is left out, with a note.

@@ -35,7 +35,7 @@ _HEADINGS = {
     "end": re.compile(r"(?:end|stop|last|to|offset)(?:time|date|(s|sec|seconds)|(row|index|sample))?"),
     "label": re.compile(r"label|class|activity|behaviou?r|category"),
 }
-_NUMBER = re.compile(r"\d{1,20}(?:[.,]\d+)?")
+_NUMBER = re.compile(r"\d{1,20}(?:[.,]\d+)?(?:[eE](?:-\d+|\+?0?[0-4]))?")
 _UNIX_SECONDS = re.compile(r"\d{9,10}(?:[.,]\d+)?")  # not 1.79887E+09, which a spreadsheet has rounded by hours
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _DOTTED_DATE = re.compile(r"\d+\.\d+\.")

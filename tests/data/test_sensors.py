@@ -252,3 +252,14 @@ def test_home_assistants_states_hold_until_they_change(tmp_path):
     assert data.labels.tolist() == ["wash"] * 3 + ["spin"] * 4
     assert 'sensor.power is "unavailable"' not in notes(read(path, label="none", channels=("temp",), rate=0.1))
     assert "Columns not used: mode" in read(path, label="none").notes
+
+
+@pytest.mark.parametrize("layout", ["{label}_1_{sensor}.csv", "{sensor}/{label}_1.csv", "{label}/{sensor}/1.csv"])
+def test_a_sensor_may_be_named_by_the_file_or_by_its_folder(tmp_path, layout):
+    for label, level in ("sit", 0), ("walk", 9):
+        for sensor, seconds in ("acc", ticks(50)), ("gyro", ticks(50, 0.31)):
+            path = tmp_path / "acc_and_gyro" / layout.format(label=label, sensor=sensor)
+            table(path, {"t": seconds, "xyz": wave(seconds, level)})
+    data = read(tmp_path)
+    assert data.labels.tolist() == np.where(data.windows.mean(axis=(1, 2)) > 5, "walk", "sit").tolist()
+    assert_aligned(data)

@@ -156,6 +156,16 @@ def test_gestures_between_empty_lines_are_a_window_each(tmp_path, line_end):
     np.testing.assert_array_equal(data.windows[9], np.float32(motion(119, 9)))
 
 
+def test_a_lost_value_costs_only_its_own_clip(tmp_path):
+    values = motion(714)
+    values[50, 0] = np.nan
+    assert read(log(tmp_path / "a.csv", 714, t=None, label="a", xyz=values, trial=ROWS[:714] // 119)).windows.shape == (
+        5,
+        119,
+        3,
+    )
+
+
 def waves(lines, samples, axes):
     """Slow sines, with an offset for each axis."""
     phases = np.random.default_rng(0).uniform(0, 7, (lines, 1, axes))

@@ -75,8 +75,8 @@ def _edge_impulse(file: DataFile, payload: dict[str, Any], log: ReadLog) -> Sour
 
 def _microbit(file: DataFile, actions: list[dict[str, Any]], log: ReadLog) -> Source:
     """CreateAI's data samples: each action has recordings of about one length, with a list for each axis."""
-    labelled = [(str(action["name"]), take["data"]) for action in actions for take in action["recordings"]]
-    axes = tuple(labelled[0][1]) if labelled else ()
+    labelled = [(str(action["name"] or ""), take["data"]) for action in actions for take in action["recordings"]]
+    axes = tuple(sorted(labelled[0][1])) if labelled else ()
     log.label = "each action's name"
     examples = [[take[axis] for axis in axes] for _, take in labelled]
     return replace(from_examples(file, examples, [name for name, _ in labelled]), channels=axes)

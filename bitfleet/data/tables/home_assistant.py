@@ -31,6 +31,7 @@ def read_history(sheet: Sheet, options: DataOptions, log: ReadLog) -> Iterator[S
         raise BitfleetError(
             f'{sheet.place(untimed[LINE][0])}: "{untimed["time"][0][:40]}" is not a time; give --time-format'
         )
+    log.unused = tuple(name for name in sheet.names if name and locate(name, _COLUMNS) is None)
     log.time = 'column "last_changed"'
     entities = rows.drop_nulls("seconds").partition_by("entity", as_dict=True)
     short_names = [str(name).split(".", 1)[-1] for (name,) in entities]

@@ -285,8 +285,12 @@ class RoleChooser:
         if clocks:
             return max(clocks, key=_time_score)
         # A timestamp that cannot be read is reported with its line, rather than ignored.
-        unparsed = (column for column in named if not column.is_numeric and not column.is_categorical)
-        return next((column for column in unparsed if column.n_distinct > 1 and not len(column.dates)), None)
+        unparsed = (
+            column for column in named if not (column.is_numeric or len(column.dates)) and column.n_distinct > 1
+        )
+        return next(
+            (column for column in unparsed if column.cells.cast(pl.String).str.contains(r"(\d\D*){4}").any()), None
+        )
 
     def _refuse_unnamed_devices(self, time: _Column) -> None:
         """Stop if the clock stalls or steps back, but runs forward for each value of some column."""

@@ -11,6 +11,7 @@ import polars as pl
 from bitfleet._edge.arrays import Floats, Ints
 from bitfleet._edge.errors import BitfleetError
 from bitfleet.data import clock
+from bitfleet.data.names import unify_names
 from bitfleet.data.options import DataOptions
 from bitfleet.data.source import MISSING, Categorical, Expectations, ReadLog, Source, check_size
 from bitfleet.data.tables import home_assistant
@@ -51,7 +52,7 @@ class TableReader:
             builder.add(block)
         source, sensors = builder.source()
         source.sensor, source.is_table = self._sensor, not (self._sensor or sensors)
-        streams = list(_by_sensor(source, sensors)) if sensors else [source]
+        streams = list(_by_sensor(source, sensors, self._log)) if sensors else [source]
         if roles.time is None:
             return streams
         streams = [clock.in_time_order(stream) for stream in streams]
@@ -82,8 +83,9 @@ class TableReader:
         return roles
 
 
-def _by_sensor(source: Source, sensors: Categorical) -> Iterator[Source]:
+def _by_sensor(source: Source, sensors: Categorical, log: ReadLog) -> Iterator[Source]:
     """Split long format into streams. A sensor has the channels that it fills, and a single one needs no name."""
+    unify_names([sensors], log)
     for sensor, rows in sensors.parts():
         stream = source.take(rows)
         filled = np.flatnonzero(~np.isnan(stream.values).all(axis=0))
@@ -122,7 +124,8 @@ class _SourceBuilder:
             raise BitfleetError(
                 f'{self._sheet.path}: no column "{name}", which the first file has; '
                 f"its columns are {listed(self._sheet.names, 30)}. "
-                "If a folder's files are the sensors of one recording, give --sensor file"
+                "Choose shared ones with --channels, or if a folder's files are one recording's sensors, "
+                "give --sensor file"
             )
         return index
 

@@ -24,9 +24,10 @@ def sheets_as_csv(file: DataFile) -> list[zipfile.Path]:
     archive.filename = str(file)
     try:
         _check_size(file)
-        with file.open() as stream, CalamineWorkbook.from_filelike(stream, load_merged_cells=False) as book:
+        with file.open() as stream, CalamineWorkbook.from_filelike(stream) as book:
             for sheet in book.sheets_metadata:
-                if sheet.visible == SheetVisibleEnum.Visible and (cells := book.get_sheet_by_name(sheet.name)).height:
+                cells = book.get_sheet_by_name(sheet.name, load_merged_cells=False)
+                if sheet.visible == SheetVisibleEnum.Visible and cells.height:
                     with io.TextIOWrapper(archive.open(sheet.name, "w"), "utf-8", newline="") as text:
                         csv.writer(text).writerows(map(_cell, row) for row in cells.iter_rows())
     except BitfleetError:
