@@ -36,6 +36,11 @@ def _write(folder: Path, max_rows: int) -> Iterator[tuple[str, int, Path]]:
         yield "CSV, 6 channels", rows, path
     _recording(max_rows).write_parquet(path := folder / "log.parquet")
     yield "Parquet, 6 channels", max_rows, path
+    (sensors := folder / "sensors").mkdir()
+    for name, step in ("Accelerometer", 2), ("Gyroscope", 1):
+        stream = _recording(2 * max_rows // 3).gather_every(step).select("t", "ax", "ay", "az", "label")
+        stream.write_csv(sensors / f"{name}.csv")
+    yield "Two CSV files at 25 and 50 Hz, joined", max_rows, sensors
     frame = _recording(1_000_000)
     dates = pl.from_epoch((pl.col("t") * 1000).round().cast(pl.Int64), "ms").dt.to_string("%d.%m.%Y %H:%M:%S%.3f")
     frame.with_columns(dates).write_csv(path := folder / "european.csv", separator=";", decimal_comma=True)

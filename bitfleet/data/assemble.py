@@ -1,14 +1,16 @@
 """Combining sources into a `Dataset`. Signals are cut into windows; tabular rows and ready-made windows are kept."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bitfleet._edge.arrays import Array, Ints
 from bitfleet._edge.errors import BitfleetError
-from bitfleet._edge.evaluation.dataset import Dataset, Unit
+from bitfleet._edge.evaluation.dataset import MIN_VALIDATED_SHARE, Dataset, Unit
 from bitfleet._edge.inference.signal import MAX_CHANNELS, check_shape
 from bitfleet.data import channels, clock, notes, speech, windows
 from bitfleet.data.groups import stand_in_groups, subjects
@@ -114,9 +116,7 @@ class DatasetBuilder:
         by_segment = [(segment.label, segment.group, files[segment.source], segment.recording) for segment in segments]
         origins = np.array(by_segment).T[:, segment_indices]
         rows = windows.first_rows(segments, segment_indices, hop, options.resample)
-        unit: Unit = (
-            "recordings" if all(segment.is_whole for segment in segments) and _has_takes(sources) else "segments"
-        )
+        unit = _segment_unit(segments)
         data = Dataset(cut, recordings=segment_indices, rate_hz=rate_hz, hop=hop, first_rows=rows, recording_unit=unit)
         return self._with_names(data, origins)
 
@@ -142,7 +142,7 @@ class DatasetBuilder:
         origins = np.hstack([_origins(source, index) for index, source in enumerate(sources)])
         keep = (origins[0] != MISSING) | (not self._labelled)
         if missing := notes.first_missing(sources):
-            if not self._labelled:
+            if self._signal and not self._labelled:
                 raise BitfleetError(f"{missing}; every row needs a result, so fill the value in or remove the row")
             keep &= ~np.isnan(values).any(axis=(1, 2))
         notes.rows_left_out(sources, int(keep.sum()), self._log, labelled=self._labelled)
@@ -172,9 +172,23 @@ class DatasetBuilder:
         )
 
 
-def _has_takes(sources: Sequence[Source]) -> bool:
-    """Whether the data itself marks where recordings start, so that they are not just the stretches between gaps."""
-    return all(source.recordings or source.breaks is None or not source.breaks.any() for source in sources)
+def _segment_unit(segments: Sequence[windows.Segment]) -> Unit:
+    """What holding out a segment amounts to. Those that only missing values divide are still one run."""
+    runs = Counter([segments[0].label])
+    for before, segment in pairwise(segments):
+        origin, breaks = (segment.source, segment.label, segment.group, segment.recording), segment.source.breaks
+        is_after_gap = breaks is not None and breaks[before.start + 1 : segment.start + 1].any()
+        runs[segment.label] += bool(is_after_gap) or origin != (
+            before.source,
+            before.label,
+            before.group,
+            before.recording,
+        )
+    if sum(count > 1 for count in runs.values()) <= MIN_VALIDATED_SHARE * len(runs):
+        return "stretches"
+    sources = {segment.source for segment in segments}
+    marked = all(source.recordings or source.breaks is None or not source.breaks.any() for source in sources)
+    return "recordings" if marked and all(segment.is_whole for segment in segments) else "segments"
 
 
 def _are_clips(source: Source) -> bool:

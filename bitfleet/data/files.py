@@ -19,9 +19,9 @@ ARCHIVES = (".zip", *WORKBOOKS)
 # A folder often holds the same data in two formats, or notes beside it, so only one family is read.
 _FAMILIES = (
     (".wav",),
+    (".ts",),
     (".csv", ".tsv", ".parquet", ".pq"),
     (".npz", ".vec", ".svm", ".libsvm", ".bfr"),
-    (".ts",),
     (".arff",),
     (".txt", ".dat", ".data", ".log"),
     (".json", ".cbor"),
@@ -91,6 +91,7 @@ def find(paths: Iterable[str | Path], log: ReadLog, split: str = "train") -> lis
             for file in files:
                 by_real_path.setdefault(file.resolve(), file)
     files = [file for file in by_real_path.values() if suffix(file) not in (".cls", ".labels")]
+    log.list_passed_over(by_real_path)
     if not files:
         raise BitfleetError("no data was given: name files, a folder or a glob")
     if (size := sum(file.stat().st_size for file in files)) > MAX_BYTES:
@@ -179,5 +180,5 @@ def _without_side_files(files: list[DataFile], log: ReadLog) -> list[DataFile]:
 
 
 def _keep(files: list[DataFile], wanted: Callable[[DataFile], bool], reason: str, log: ReadLog) -> list[DataFile]:
-    log.pass_over((file.path.name for file in files if not wanted(file)), reason)
+    log.pass_over((file.path for file in files if not wanted(file)), reason)
     return list(filter(wanted, files))

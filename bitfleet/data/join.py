@@ -16,6 +16,7 @@ from bitfleet.data.source import Expectations, ReadLog, Source, check_size
 from bitfleet.data.vocabulary import matching
 from bitfleet.text.phrases import counted, listed
 
+_MAX_GRID_ROWS = 50_000_000
 _MAX_RATE_RATIO = 9  # a slower sensor, such as a phone's GPS, would take most of the samples from the others
 
 
@@ -41,7 +42,7 @@ def join_sensors(sources: Sequence[Source], options: DataOptions, expected: Expe
     joined, unmatched = [], 0
     for recording in _recordings([source for sensor in sensors for source in streams[sensor]], log):
         if absent := [sensor for sensor in sensors if sensor not in recording]:
-            log.pass_over((source.path.name for source in recording.values()), f"with no {listed(absent)} to join")
+            log.pass_over((source.path for source in recording.values()), f"with no {listed(absent)} to join")
             continue
         timeline = _grid(list(recording.values()), grid_hz) if held else recording[base]
         joined.append(_join([recording[sensor] for sensor in sensors], timeline))
@@ -115,7 +116,7 @@ def _recordings(streams: Sequence[Source], log: ReadLog) -> list[dict[str, Sourc
     for stream in streams:
         for key, part in _split(stream, columns):
             if recordings[stream.name, *key].setdefault(stream.sensor, part) is not part:
-                log.pass_over([stream.path.name], "that repeats a sensor of its recording")
+                log.pass_over([stream.path], "that repeats a sensor of its recording")
     return list(recordings.values())
 
 
@@ -132,7 +133,11 @@ def _grid(streams: Sequence[Source], rate_hz: float) -> Source:
     times = [stream.seconds for stream in streams if stream.seconds is not None]
     start, end = max(seconds[0] for seconds in times), max(seconds[-1] for seconds in times)
     rows = int((end - start) * rate_hz + 1e-6) + 1
-    check_size(f"{streams[0].path} at {rate_hz:g} Hz (--rate sets another)", rows * len(streams) * 8)
+    if rows > _MAX_GRID_ROWS:
+        raise BitfleetError(
+            f"{streams[0].path}: at {rate_hz:g} Hz it would have {rows:,} rows, and the limit is {_MAX_GRID_ROWS:,}; "
+            "give a lower --rate"
+        )
     seconds = start + np.arange(rows) / (rate_hz or 1)
     return Source(streams[0].path, np.empty((rows, 0), np.float32), name=streams[0].name, seconds=seconds)
 

@@ -13,10 +13,10 @@ import numpy as np
 
 from bitfleet._edge.arrays import Flags, Floats
 from bitfleet._edge.errors import BitfleetError
-from bitfleet.data.files import DataFile, stem
+from bitfleet.data.files import DataFile, stem, suffix
 from bitfleet.data.options import DataOptions
 from bitfleet.data.source import MISSING, Categorical, ReadLog, Source
-from bitfleet.recording.file import Span
+from bitfleet.recording.file import SUFFIX, Span
 from bitfleet.recording.spans import EVERY_DEVICE, NoSpansError, SpanTable, read_span_table
 from bitfleet.text.phrases import counted, listed
 
@@ -61,7 +61,7 @@ def apply_spans(sources: Sequence[Source], files: Mapping[Path, DataFile], optio
     beside = {folder: next(filter(None, map(file.beside, _SPAN_FILES)), None) for folder, file in by_folder.items()}
     given = DataFile(Path(options.labels), Path(options.labels)) if options.labels else None
     span_files, by_span_file = {}, defaultdict(list)
-    for source in sources:
+    for source in (source for source in sources if suffix(source.path) != SUFFIX):  # a recording times its own frames
         file = given or (None if source.labels else beside[source.path.parent])
         if file and file.path not in files:
             span_files[file.path] = file

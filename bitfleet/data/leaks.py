@@ -10,14 +10,14 @@ from bitfleet._edge.evaluation.dataset import Dataset
 from bitfleet.data.source import ReadLog, Source
 
 _MIN_ROWS_PER_CLASS = 10
-_MAX_ROWS = 20_000  # a sample of this size shows a leak as well as all the rows do
+_SAMPLED_VALUES, _MIN_SAMPLED_ROWS = 500_000, 1000  # a leak shows in a sample as well as in all the rows
 
 
 def without_leaks(data: Dataset, source: Source, log: ReadLog) -> Dataset:
     """Leave out each named channel that is surely a leak, and raise a doubt about any other that may be one."""
     if data.labels is None:
         return data
-    rows = slice(None, None, len(data) // _MAX_ROWS + 1)
+    rows = slice(None, None, max(1, min(data.windows[:, 0].size // _SAMPLED_VALUES, len(data) // _MIN_SAMPLED_ROWS)))
     windows, labels = data.windows[rows], np.unique(data.labels[rows], return_inverse=True)[1]
     if not 1 < labels.max() + 1 <= len(labels) / _MIN_ROWS_PER_CLASS:
         return data
@@ -57,11 +57,15 @@ def _finding(column: Floats, labels: Ints) -> tuple[str, bool]:
         by_class = [column[labels == label].astype(np.float64) for label in range(n_classes)]
         if max(sum(len(part) ** 2 / (np.ptp(part) + 1) for part in parts) for parts in ([column], by_class)) > 40:
             return "is an id or a counter", True
-    # How often the label differs between rows that are neighbours in this column's order, or that share its value.
-    changes = np.count_nonzero(np.diff(labels[np.lexsort((np.random.default_rng(0).random(n_rows), column))]))
-    by_chance = n_rows * (1 - np.sum((np.bincount(labels) / n_rows) ** 2))
     steps = np.diff(column)
     follows_rows = np.all(steps >= 0) or np.all(steps <= 0) or np.count_nonzero(steps) < n_values <= n_rows / 3
-    if changes < by_chance / 5 and (follows_rows or (is_serial and n_rows >= 100)):
+    if (follows_rows or (is_serial and n_rows >= 100)) and _predicts(column, labels):
         return "looks like an id or a counter, and gives the label away", False
     return "", False
+
+
+def _predicts(column: Floats, labels: Ints) -> bool:
+    """Whether rows that share this column's value, or are neighbours in its order, nearly always share their label."""
+    order = np.lexsort((np.random.default_rng(0).random(len(column)), column))
+    by_chance = len(column) * (1 - np.sum((np.bincount(labels) / len(column)) ** 2))
+    return bool(np.count_nonzero(np.diff(labels[order])) < by_chance / 5)

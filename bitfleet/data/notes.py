@@ -7,10 +7,11 @@ import numpy as np
 from bitfleet._edge.arrays import Array
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.evaluation.dataset import Dataset
-from bitfleet._edge.inference.signal import MAX_CHANNELS
 from bitfleet.data.source import MISSING, ReadLog, Source
 from bitfleet.data.windows import Segment
 from bitfleet.text.phrases import counted, listed
+
+_MAX_NAMES = 256
 
 
 def first_missing(sources: Sequence[Source]) -> str:
@@ -65,8 +66,7 @@ def summary(data: Dataset, sources: Sequence[Source], log: ReadLog, *, new_model
     log.rows = sum(len(source.values) for source in sources)
     rows = counted(log.rows, "window" if sources[0].values.ndim == 3 else "row")
     yield f"Read {rows} from {counted(log.files, 'file')}"
-    for reason, names in log.passed_over.items():
-        yield f"Passed over {counted(len(names), 'file')} {reason}: {listed([*dict.fromkeys(names)], 6)}"
+    log.list_passed_over()
     if log.time:
         yield f"Time: {log.time}"
     if window > 1:
@@ -79,9 +79,9 @@ def summary(data: Dataset, sources: Sequence[Source], log: ReadLog, *, new_model
     if new_model and (data.groups is None or data.group_unit != "groups"):
         yield "No subject is held out, so a new person, animal or machine may score lower; --group names the subject"
     numbers = f"columns {_ranges(sources[0].numbers)}" if sources[0].numbers else ""
-    yield f"Channels: {numbers or listed(data.channels, MAX_CHANNELS) or f'{channels:,}, with no names'}"
+    yield f"Channels: {numbers or listed(data.channels, _MAX_NAMES) or f'{channels:,}, with no names'}"
     if log.unused:
-        yield f"Columns not used: {listed(log.unused, MAX_CHANNELS)}"
+        yield f"Columns not used: {listed(log.unused, _MAX_NAMES)}"
     if window == 1:
         yield f"Window: each row is one example; {counted(len(data), 'example')}"
     else:

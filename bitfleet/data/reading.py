@@ -121,7 +121,7 @@ def _read_files(
         file = by_path[stream.path]
         file_sources = reader.read(file, stream.sensor, by_sensor[stream.sensor])
         if not file_sources and files.suffix(file.path) != ".npy":  # y.npy is read with its X.npy
-            log.pass_over([file.path.name], "with no rows of readings")
+            log.pass_over([file.path], "with no rows of readings")
         for source in file_sources:
             source.name, source.sensor = stream.recording, source.sensor or stream.sensor
             if expected.labelled and not options.label:

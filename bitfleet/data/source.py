@@ -1,6 +1,6 @@
 """The stream of rows that every reader gives, and the limits on its size."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -9,6 +9,7 @@ import numpy as np
 from bitfleet._edge.arrays import Array, Flags, Floats, Ints
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.inference.signal import MAX_COLUMNS
+from bitfleet.text.phrases import counted, listed
 
 MAX_VALUES = 500_000_000
 MAX_DOCUMENT_BYTES = 2**29
@@ -163,16 +164,23 @@ class ReadLog:
     unused: tuple[str, ...] = ()
     """The columns that were given no role."""
     notes: list[str] = field(default_factory=list)
-    passed_over: dict[str, list[str]] = field(default_factory=dict)
-    """The names of the files that were not used, by the reason."""
+    passed_over: dict[str, list[Path]] = field(default_factory=dict)
+    """The files that were not used, by the reason."""
     error_codes: dict[str, BitfleetError] = field(default_factory=dict)
     """For each sensor, a value that looks like an error code."""
     doubts: list[BitfleetError] = field(default_factory=list)
     """What must be settled before a model is trained, though the data can be shown as it is."""
 
-    def pass_over(self, names: Iterable[object], reason: str) -> None:
-        for name in names:
-            self.passed_over.setdefault(reason, []).append(str(name))
+    def pass_over(self, paths: Iterable[Path], reason: str) -> None:
+        self.passed_over.setdefault(reason, []).extend(paths)
+
+    def list_passed_over(self, used: Container[Path] = ()) -> None:
+        """Turn the files passed over so far into notes, except those whose resolved paths were `used` after all."""
+        for reason, paths in self.passed_over.items():
+            if unused := [path for path in dict.fromkeys(paths) if path.resolve() not in used]:
+                names = listed([*dict.fromkeys(path.name for path in unused)], 6)
+                self.notes.append(f"Passed over {counted(len(unused), 'file')} {reason}: {names}")
+        self.passed_over.clear()
 
 
 def check_size(place: object, values: int) -> None:

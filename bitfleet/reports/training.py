@@ -21,8 +21,10 @@ def write_training_report(path: str | Path, training: Training, dataset: Dataset
     page = Page("Training report", f"{counted(len(dataset), 'window')}, {counted(len(model.classes), 'class')}")
     if result.test_scores is not None:
         sections.headline(page, model, result.test_scores, f"accuracy on test {result.test_held_out}")
-        page.text(f"{result.test_summary}. They were set aside before training, and nothing was chosen on them.")
-        page.text("The rest of this page is from cross-validation on the other windows.")
+        page.text(f"{result.test_summary}.")
+        page.text(
+            "Those were set aside before training. The rest of this page is from cross-validation on the other windows."
+        )
     else:
         sections.headline(page, model, scores if result.validated else None, f"accuracy on held-out {result.held_out}")
     page.heading("How the data was split")

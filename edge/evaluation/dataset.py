@@ -9,6 +9,8 @@ from bitfleet._edge.arrays import Array, Floats, Ints
 
 Unit: TypeAlias = Literal["groups", "folders", "files", "recordings", "segments", "runs", "stretches", "examples"]
 """What validation can hold out whole. Only "groups" are subjects or machines that the data or the user named."""
+MIN_VALIDATED_SHARE = 0.75
+"""A unit is held out only if more than this share of the classes can then be both trained on and scored."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +41,7 @@ class Dataset:
     group_unit: Unit = "groups"
     """What `groups` are, if the data names no subjects and folders, files or recordings stand in for them."""
     recording_unit: Unit = "recordings"
-    """It is "segments" if `recordings` are only the parts of a log between its gaps and changes of label."""
+    """What `recordings` are, if they are only a log's parts between gaps and changes of label, or parts of one run."""
 
     def __len__(self) -> int:
         return len(self.windows)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bitfleet._edge.arrays import Array, Flags, Floats, Ints
-from bitfleet._edge.evaluation.dataset import Dataset, Unit
+from bitfleet._edge.evaluation.dataset import MIN_VALIDATED_SHARE, Dataset, Unit
 
 FOLDS = 4
 _NEVER_HELD_OUT = -1
@@ -66,7 +66,7 @@ def split(dataset: Dataset, labels: Ints, seed: int) -> Split:
         if unit_ids is not None:
             proposed = Split(_stratified_group_folds(unit_ids, labels, seed), unit, originals=originals)
             by_unit = _keeping_every_class(proposed, labels)
-            if len(np.unique(labels[by_unit.folds != _NEVER_HELD_OUT])) > 0.75 * (labels.max() + 1):
+            if len(np.unique(labels[by_unit.folds != _NEVER_HELD_OUT])) > MIN_VALIDATED_SHARE * (labels.max() + 1):
                 return by_unit
     overlap = -(-dataset.windows.shape[1] // dataset.hop) - 1 if dataset.hop else 0
     stretches = _TABULAR_STRETCHES if dataset.windows.shape[1] == 1 else FOLDS

@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 from loggers import AXES, log, model_of, motion, notes, read, table
 
+import bitfleet
 from bitfleet._edge.errors import BitfleetError
 from bitfleet.data import DataOptions, read_for
 
@@ -108,3 +109,10 @@ def test_a_sensor_that_is_switched_off_or_saturates_has_no_error_code(tmp_path):
 def test_no_public_data_set_is_suspected(shared):
     for path in shared.rglob("*.npz"):
         assert read(path).windows.shape[2] == np.load(path)["X_train"].shape[-1] or path.parent.name == "signals"
+
+
+def test_missing_values_do_not_make_one_run_into_several(tmp_path):
+    values = motion(3000)
+    values[::300] = np.nan
+    assert bitfleet.read_data(log(tmp_path / "a.csv", 3000, xyz=values)).held_out == "stretches"
+    assert bitfleet.read_data(log(tmp_path / "b.csv", 3000, label=np.arange(3000) // 300 % 2)).held_out == "segments"

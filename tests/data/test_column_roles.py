@@ -246,3 +246,10 @@ def test_an_instruments_step_count_is_not_a_label(tmp_path):
     with pytest.raises(NoLabelsError):
         read(path)
     assert "Channels: columns 1, 2, 3, 4" in read(path, label="none").notes
+
+
+def test_subjects_numbers_are_not_taken_for_classes(tmp_path):
+    for subject in (700, 701):
+        table(tmp_path / f"data_{subject}.txt", {"who": subject, "xyz": motion(1200, subject)}, header=False)
+    with pytest.raises(NoLabelsError):
+        read(tmp_path, rate=20)

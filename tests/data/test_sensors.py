@@ -250,7 +250,7 @@ def test_home_assistants_states_hold_until_they_change(tmp_path):
     assert data.windows[0].T.tolist() == [[0, 10, 20, 20, 20, 50, 60, 70, 80, 90], [20.5] * 10, [0] * 5 + [1] * 5]
     assert data.windows[:, 0, 0].tolist() == [0, 100, 210, 400, 500, 600, 700]
     assert data.labels.tolist() == ["wash"] * 3 + ["spin"] * 4
-    assert 'sensor.power is "unavailable"' not in notes(read(path, label="none", channels=("temp",), rate=0.1))
+    assert "line 20: sensor.power has no reading" in notes(data)
     assert "Columns not used: mode" in read(path, label="none").notes
 
 
@@ -263,3 +263,10 @@ def test_a_sensor_may_be_named_by_the_file_or_by_its_folder(tmp_path, layout):
     data = read(tmp_path)
     assert data.labels.tolist() == np.where(data.windows.mean(axis=(1, 2)) > 5, "walk", "sit").tolist()
     assert_aligned(data)
+
+
+def test_classes_and_numbered_devices_are_not_taken_for_sensors(tmp_path):
+    rows = np.arange(2400)
+    columns = {"t": rows // 2 / 50, "sensor": np.array(["s1", "s2"])[rows % 2], "value": np.sin(rows).round(3)}
+    data = read(table(tmp_path / "a.csv", columns | {"label": np.where(rows < 1200, "acceleration", "gravity")}))
+    assert (data.channels, set(data.groups), len(set(data.labels))) == (("value",), {"s1", "s2"}, 2)

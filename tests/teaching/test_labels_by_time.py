@@ -7,6 +7,7 @@ from models import random_model
 from recordings import NOON, frames_of, received_from, save
 
 import bitfleet
+from bitfleet._edge.link.frames import Frame, FrameKind, write_raw
 from bitfleet.recording.file import Recording, Span, Start, read_recording
 from bitfleet.recording.spans import read_spans
 from bitfleet.recording.windows import device_windows
@@ -124,3 +125,12 @@ def test_unfamiliar_episodes_are_listed_and_can_be_taught_once_labelled(one_clas
     assert bitfleet.teach(one_class_model, source, labels=episodes).recorded.after.windows == 25
     with pytest.raises(bitfleet.BitfleetError, match="exists already"):
         bitfleet.record(source=source, model=one_class_model, episodes=episodes)
+
+
+def test_spans_label_a_recordings_raw_samples_for_training(tmp_path):
+    frames = [Frame(FrameKind.RAW, 0, seq, write_raw(np.arange(100)[:, None] + 100 * seq, 50)) for seq in range(6)]
+    received = received_from("d", frames, every_s=2)
+    first = received[0].time - 1.99
+    (path := tmp_path / "spans.csv").write_text(f"{HEADER}d,{first + 2},{first + 4},a\nd,{first + 8},{first + 10},b\n")
+    data = bitfleet.read_data(save(tmp_path / "r.bfr", received), labels=path, window=100)
+    assert (data.labels.tolist(), data.windows[:, 0, 0].tolist()) == (["a", "b"], [100, 400])

@@ -56,7 +56,7 @@ class FileReader:
             if key not in self._tables:
                 self._tables[key] = TableReader(options, self._expected, self._log, key)
             try:
-                yield from self._tables[key].read(part, self._sheets_of(peers))
+                yield from self._tables[key].read(part, self._sheets_like(file, peers))
             except BitfleetError:
                 # Beside its sensors, an app logs whatever else the phone knows, such as nearby networks.
                 if (
@@ -68,11 +68,12 @@ class FileReader:
                     raise
                 self._log.unused = tuple(dict.fromkeys([*self._log.unused, f"{key}.*"]))
 
-    def _sheets_of(self, files: Sequence[DataFile]) -> Iterator["Sheet"]:
+    def _sheets_like(self, first: DataFile, peers: Sequence[DataFile]) -> Iterator["Sheet"]:
         """A sample of the other tables, opened only if they are asked for."""
         from bitfleet.data.tables.delimited import open_sheet
 
-        for file in files[1 :: len(files) // 31 + 1]:
+        files = [file for file in peers if file is not first and suffix(file.path) == suffix(first.path)]
+        for file in files[:: len(files) // 31 + 1]:
             chunks = read_text(file, self._options.encoding)
             yield open_sheet(file.path, next(chunks, "\n"), chunks, self._options, [])
 
@@ -93,7 +94,7 @@ class FileReader:
             case ".bfr":
                 from bitfleet.data.formats.recorded import read_bfr
 
-                return read_bfr(file.path, log)
+                return read_bfr(file.path, options, log)
             case ".mat":
                 from bitfleet.data.formats.matlab import read_mat
 

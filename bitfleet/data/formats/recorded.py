@@ -10,17 +10,20 @@ from bitfleet._edge.arrays import Array, Samples
 from bitfleet._edge.errors import BitfleetError, FrameError
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.link.frames import Frame, FrameKind, read_raw
+from bitfleet.data.options import DataOptions
 from bitfleet.data.source import Categorical, ReadLog, Source
 from bitfleet.recording.file import ReceivedFrame, Recording, read_recording
-from bitfleet.recording.spans import labels_of
+from bitfleet.recording.spans import labels_of, read_spans
 from bitfleet.recording.windows import by_device, device_windows
 
 _PAUSE_S = 1.0  # if a frame arrives this much later than its number of samples explains, sampling has paused
 
 
-def read_bfr(path: Path, log: ReadLog) -> list[Source]:
+def read_bfr(path: Path, options: DataOptions, log: ReadLog) -> list[Source]:
     """Read each device's samples as a source, with the device as its group."""
     recording = read_recording(path)
+    if options.labels:
+        recording.spans = read_spans(options.labels, log.notes, options.encoding, options.time_format)
     raw = [item for item in recording.received if item.frame.kind is FrameKind.RAW]
     if not raw:
         raise BitfleetError(f"{path}: it holds codes and no raw samples; learn from it with `bitfleet teach`")

@@ -88,7 +88,9 @@ def read_arff(file: DataFile, options: DataOptions, log: ReadLog) -> "Source | S
         name: [cell.decode("unicode_escape") for cell in rows[name]] for name in kinds if kinds[name] == "nominal"
     }
     label = next((name for name in meta.names()[-1:] if name in nominal), None)
-    if series := next((name for name in kinds if kinds[name] == "relational"), None):
+    if len(rows) and (series := next((name for name in kinds if kinds[name] == "relational"), None)):
+        if any(rows[series][0].dtype[name].kind != "f" for name in rows[series][0].dtype.names):
+            raise BitfleetError(f'{file}: the relational attribute "{series}" must hold only numbers')
         log.label = f'the attribute "{label}"'
         return from_examples(file, [example.tolist() for example in rows[series]], nominal.get(label))
     columns = {

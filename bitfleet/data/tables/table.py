@@ -23,7 +23,7 @@ from bitfleet.data.tables.cells import (
     parse_numbers,
     parse_timestamps,
 )
-from bitfleet.data.tables.roles import PATH_LABEL, RoleChooser, Roles
+from bitfleet.data.tables.roles import PATH, RoleChooser, Roles
 from bitfleet.data.tables.sheet import LINE, Sheet
 from bitfleet.data.vocabulary import locate
 from bitfleet.text.phrases import listed
@@ -72,8 +72,7 @@ class TableReader:
         for peer in () if sheet.header else peers:
             if not peer.header and peer.width == sheet.width:
                 heads += [(peer, next(peer.blocks).head(_PEER_CELLS // peer.width))]
-        labels = self._expected.path_labels
-        head = pl.concat(rows.with_columns(pl.lit(labels.get(of.path, "")).alias(PATH_LABEL)) for of, rows in heads)
+        head = pl.concat(rows.with_columns(pl.lit(str(of.path)).alias(PATH)) for of, rows in heads)
         roles = RoleChooser(sheet, head, self._options, self._expected, is_stream=bool(self._sensor)).roles()
         log = self._log
         log.label = log.label or ("" if roles.label is None else f'column "{roles.label}"')
