@@ -24,6 +24,11 @@ def join_sensors(sources: Sequence[Source], options: DataOptions, expected: Expe
     """The sources, with one in place of each recording's streams. It has the rate of the slowest quick sensor."""
     streams: dict[str, list[Source]] = defaultdict(list)
     for source in (source for source in sources if source.sensor):
+        if source.values.ndim == 3:
+            raise BitfleetError(
+                f"{source.path}: it holds windows, which cannot be joined to another sensor's; put all channels in "
+                "one file, or give --sensor none if the files are separate recordings"
+            )
         streams[source.sensor].append(source)
     if not streams:
         return list(sources)

@@ -5,6 +5,7 @@ import re
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
+from tokenize import TokenError
 from typing import IO
 
 import numpy as np
@@ -134,9 +135,11 @@ def _load_npy(file: DataFile) -> Array:
 def _check_header(file: DataFile, stream: IO[bytes]) -> np.dtype[np.generic]:
     """Refuse an array past the limit from its header alone, and return its type."""
     major, _ = np.lib.format.read_magic(stream)
-    shape, _, dtype = (np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0)(
-        stream
-    )
+    read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
+    try:
+        shape, _, dtype = read_header(stream)
+    except (TokenError, SyntaxError, TypeError):
+        raise BitfleetError(f"{file}: an array's header is damaged") from None
     check_size(file, math.prod(shape))
     return dtype
 
