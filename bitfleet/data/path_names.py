@@ -127,7 +127,8 @@ def _words_of(whole: PathNames) -> PathNames | None:
 
 
 def _could_be_classes(names: set[str]) -> bool:
-    return len(names) > 1 and len(names & {*SPLITS}) < 2 and not any(map(_SUBJECT.search, names))
+    splits = {*SPLITS} - ({"train"} if len(names) > 2 else set())  # beside bus and car, it is a vehicle
+    return len(names) > 1 and not names & splits and not any(map(_SUBJECT.search, names))
 
 
 def differ_in_words(files: Sequence[Stream]) -> bool:

@@ -113,7 +113,7 @@ def files(folder, *names):
         (["idle.32ro6brk.ingestion-eq-l0.csv", "up-down.4sjp5beq.ingestion-39-4o.csv"], {"idle", "up-down"}, ""),
         (["fan2.1657588594274.csv", "fan3.1657588596272.csv"], {"fan2", "fan3"}, ""),
         (["2020-01-01T100000_shake.csv", "2020-01-01T101000_still.csv"], {"shake", "still"}, ""),
-        (["bus/1.csv", "train/1.csv"], {"bus", "train"}, ""),
+        (["bus/1.csv", "car/1.csv", "train/1.csv"], {"bus", "car", "train"}, ""),
         (["Off.csv", "Speed_2.csv", "Speed_3.csv"], {"Off", "Speed_2", "Speed_3"}, "Kept Speed_2, Speed_3 as"),
         (["Off_1.csv", "Speed_2.csv", "Speed_3.csv"], {"Off", "Speed"}, "Merged names .* Speed_2, Speed_3"),
         (["walk.csv", "walk (1).csv", "run.csv"], {"walk", "run"}, "Merged names"),
