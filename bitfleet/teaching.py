@@ -96,13 +96,11 @@ def _check_keeps_classes(taught: Model, output: Path) -> None:
 def _from_files(
     model: Model, paths: list[Path], labels: str | Path | None, options: DataOptions, notes: list[str]
 ) -> list[_Examples]:
-    spans = [] if labels is None else read_spans(labels, notes, options.encoding, options.time_format)
     recordings = [read_recording(path) for path in paths if files.suffix(path) == SUFFIX]
     # Raw samples from a device with no model (frame id 0) still need cutting into windows, so they count as data files.
     recordings = [recording for recording in recordings if any(item.frame.id for item in recording.received)]
     data_files = [path for path in paths if path not in {recording.path for recording in recordings}]
-    if spans and data_files:
-        raise BitfleetError(f"{data_files[0]}: --labels is for recordings of codes; this file needs labels of its own")
+    spans = read_spans(labels, notes, options.encoding, options.time_format) if labels and recordings else []
     if options.label and not data_files:
         raise BitfleetError("--label names a data file's column; label a recording with --labels or `record --from`")
     examples = []

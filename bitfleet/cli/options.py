@@ -12,7 +12,9 @@ from bitfleet.options.keywords import Help, expanded_signature
 
 DataPaths = Annotated[
     list[Path],
-    typer.Argument(metavar="DATA", help="Files, folders or globs: CSV, TSV, Parquet, WAV, .npz, libsvm, .vec, .bfr."),
+    typer.Argument(
+        metavar="DATA", help="Files, folders or globs: CSV, .xlsx, Parquet, JSON, WAV, .npz, .mat, .bfr and more."
+    ),
 ]
 BrokerOption = Annotated[str, typer.Option(metavar=BROKER_HELP.metavar, help=BROKER_HELP.text, show_default=False)]
 

@@ -10,8 +10,6 @@ from bitfleet.options.gateway import BrokerKeywords
 from bitfleet.options.keywords import Help
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
     from bitfleet._edge.inference.model import Model
 
 PackFormat: TypeAlias = Literal["bfm", "image", "c", "arduino", "hex"]
@@ -70,14 +68,15 @@ class RecordKeywords(BrokerKeywords, total=False):
     episodes: Annotated[
         str | Path | None, Help(None, "FILE.csv", "List the periods of unfamiliar windows, with labels to fill in.")
     ]
-    encoding: Annotated[str | None, Help(None, "NAME", "The encoding of the --labels file. Default: utf-8.")]
+    encoding: Annotated[
+        str | None, Help(None, "NAME", "The encoding of --labels, if it is not UTF-8, UTF-16 or cp1252.")
+    ]
     time_format: Annotated[
         str | None, Help(None, "FORMAT", "How the --labels file writes times, as in '%d/%m/%Y %H:%M'.")
     ]
 
 
 class TeachKeywords(DataKeywords, total=False):
-    labels: Annotated["str | Path | ArrayLike | None", _LABELS_HELP]
     afresh: Annotated[bool | None, Help(None, None, "Discard the model's classes, and learn only the recordings'.")]
     drop_classes: Annotated[bool | None, Help(None, None, "Replace the output even if it has classes that are lost.")]
     seed: Annotated[int | None, Help(None, "N", "The same seed gives the same bytes. Default: 0.")]

@@ -72,7 +72,7 @@ def record(
     if label is not None:
         label = checked_label(str(label))
     notes: list[str] = []
-    encoding, time_format = options.get("encoding") or "utf-8", options.get("time_format")
+    encoding, time_format = options.get("encoding"), options.get("time_format")
     spans = [] if labels is None else read_spans(labels, notes, encoding, time_format)
     if source is not None:
         recording, is_wanted = read_recording(source), glob_matcher([devices])
