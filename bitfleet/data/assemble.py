@@ -117,7 +117,8 @@ class DatasetBuilder:
         origins = np.array(by_segment).T[:, segment_indices]
         rows = windows.first_rows(segments, segment_indices, hop, options.resample)
         unit = _segment_unit(segments)
-        data = Dataset(cut, recordings=segment_indices, rate_hz=rate_hz, hop=hop, first_rows=rows, recording_unit=unit)
+        runs = (np.cumsum([not segment.continues for segment in segments]) - 1)[segment_indices]
+        data = Dataset(cut, recordings=runs, rate_hz=rate_hz, hop=hop, first_rows=rows, recording_unit=unit)
         return self._with_names(data, origins)
 
     def _keep_rows(self) -> Dataset:
@@ -175,7 +176,7 @@ class DatasetBuilder:
 def _segment_unit(segments: Sequence[windows.Segment]) -> Unit:
     """What holding out a segment amounts to. Those that only missing values divide are still one run."""
     runs = Counter([segments[0].label])
-    for before, segment in pairwise(segments):
+    for before, segment in (pair for pair in pairwise(segments) if not pair[1].continues):
         origin, breaks = (segment.source, segment.label, segment.group, segment.recording), segment.source.breaks
         is_after_gap = breaks is not None and breaks[before.start + 1 : segment.start + 1].any()
         runs[segment.label] += bool(is_after_gap) or origin != (

@@ -12,10 +12,11 @@ from bitfleet.data.source import ReadLog, Source
 
 _INSPECTED_LINES = 200
 _MAX_AXES = 9
+_MAX_SCALE_RATIO = 5
 
 
 def lines_to_windows(sources: Sequence[Source], options: DataOptions, signal: Signal | None, log: ReadLog) -> None:
-    """Reshape the lines, if `--window` or the model divides them, or if they are plainly one signal's samples."""
+    """Reshape the lines, if `--window`, `--rate` or the model says that they are windows."""
     for source in sources:
         if source.values.ndim == 3 and source.values.shape[1] == 1:
             source.values = source.values[:, 0]
@@ -26,6 +27,8 @@ def lines_to_windows(sources: Sequence[Source], options: DataOptions, signal: Si
     sample = np.concatenate([table.values[: _INSPECTED_LINES // len(tables) + 1] for table in tables])
     sample = sample[~np.isnan(sample).any(axis=1)].astype(np.float64)
     window = _window(tables[0], sample, options, signal)
+    if not (window or signal or options.window) and columns > MAX_CHANNELS:
+        log.notes.append(f"If each line is a window of one signal, not a row of features, give --window {columns}")
     if window < 2 or columns % window:
         return
     axes = columns // window
@@ -57,20 +60,22 @@ def _window(table: Source, sample: Floats, options: DataOptions, signal: Signal 
             return 0
         window = samples_in(options.window, options.rate or table.rate_hz, "--window")
         return window if options.layout or columns > (MAX_CHANNELS // 2 if window == columns else MAX_CHANNELS) else 0
-    # Features have names or a label beside them, or each has its own scale. Samples share one, or form a curve.
-    if columns <= MAX_CHANNELS or not table.numbers or table.labels or len(sample) < 10:
+    if columns <= MAX_CHANNELS:
         return 0
-    spread = sample.std(axis=0)
-    is_smooth = 2 * np.median(np.abs(np.diff(sample))) < np.median(np.abs(sample - np.median(sample)))
-    if not spread.min() or not (is_smooth or spread.max() < 5 * spread.min()):
-        return 0
-    counts = [axes for axes in range(1, _MAX_AXES + 1) if columns % axes == 0]
-    if (axes := next((axes for axes in counts if _roughness(sample, axes) < 0.8 * _roughness(sample, 1)), 1)) > 1:
+    if table.numbers and not table.labels and (axes := _interleaved_axes(sample)) > 1:
         raise BitfleetError(
             f"{table.path}: each line seems to be a window of {axes} interleaved axes; give --window {columns // axes} "
             f"if so, --window {columns} for one axis, or --window 1 if the columns are features"
         )
-    return columns
+    return columns if options.rate else 0
+
+
+def _interleaved_axes(lines: Floats) -> int:
+    """The least step at which a line is smoother than from one value to the next. Features differ too much in scale."""
+    if len(lines) < 10 or lines.std(axis=0).max() >= _MAX_SCALE_RATIO * lines.std(axis=0).min():
+        return 1
+    counts = (axes for axes in range(2, _MAX_AXES + 1) if lines.shape[1] % axes == 0)
+    return next((axes for axes in counts if _roughness(lines, axes) < 0.8 * _roughness(lines, 1)), 1)
 
 
 def _roughness(lines: Floats, step: int) -> float:

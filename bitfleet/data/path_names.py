@@ -13,7 +13,7 @@ from bitfleet.data.options import FILE, FOLDER, NONE, DataOptions
 from bitfleet.data.vocabulary import SENSOR, SPLITS, SUBJECTS
 from bitfleet.text.phrases import listed
 
-_SUBJECT = re.compile(rf"(?<![a-z])(?:{'|'.join(SUBJECTS)})[ _-]?\d+|^[spu]\d+(?![^\W_])", re.IGNORECASE)
+_SUBJECT = re.compile(rf"(?<![a-z])(?:{'|'.join(SUBJECTS)}|sub)[ _-]?\d+|^[spu]\d+(?![^\W_])", re.IGNORECASE)
 _TIMESTAMP = re.compile(r"\d{4}-?\d\d-?\d\d(?:[T _.-]?\d)*Z?")
 _WORD_AND_NUMBER = re.compile(r"([^\W\d_]+(?:[ _-][^\W\d_]+)*)((?:[ _.-]*\(?\d+\)?)?)(?:[ _.-]+\d+| ?\(\d+\))*")
 _LABEL_AND_ID = re.compile(r"([^.]+)\.((?:[^.]*\.)*(?:[a-z0-9]{8}|\d{9,})(?:\..*)?)")  # Edge Impulse's convention
@@ -55,7 +55,10 @@ def streams(paths: Sequence[Path], options: DataOptions, model_channels: Sequenc
     alone = [Stream(path, path) for path in paths]
     if options.sensor not in (None, FILE):
         return alone
-    exports = {path.parent for path in paths if options.sensor or _APP_FILE.fullmatch(stem(path))}
+    known = {name.split(".")[0] for name in model_channels if "." in name}
+    exports = {
+        path.parent for path in paths if options.sensor or stem(path) in known or _APP_FILE.fullmatch(stem(path))
+    }
     found = []
     for path in paths:
         if path.parent in exports:
@@ -141,6 +144,7 @@ def path_groups(files: Sequence[Stream], options: DataOptions) -> PathNames | No
     """Groups as the options say; otherwise subjects such as "user07", if every path names one."""
     if options.group or _has_field(options, "group"):
         return next(iter(_from_options(files, "group", options.group, options)), None)
+    choices = []
     for part, origin in (
         (_file, "the file's name"),
         (_folder, "the folder's name"),
@@ -148,8 +152,9 @@ def path_groups(files: Sequence[Stream], options: DataOptions) -> PathNames | No
     ):
         subjects = tuple(match[0] for file in files if (match := _SUBJECT.search(part(file))))
         if len(subjects) == len(files) and len(set(subjects)) > 1:
-            return PathNames(subjects, origin)
-    return None
+            choices.append(PathNames(subjects, origin))
+    # In p1/s01.txt the s is more likely to count sessions or segments.
+    return min(choices, key=lambda choice: bool(re.match(r"[sS]\d", choice.names[0])), default=None)
 
 
 def _from_options(files: Sequence[Stream], field: str, choice: str | None, options: DataOptions) -> list[PathNames]:

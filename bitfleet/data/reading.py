@@ -13,8 +13,9 @@ from bitfleet.data.files import DataFile
 from bitfleet.data.formats import FileReader
 from bitfleet.data.join import join_sensors
 from bitfleet.data.lines import lines_to_windows
-from bitfleet.data.options import NONE, DataOptions
+from bitfleet.data.options import FILE, NONE, DataOptions
 from bitfleet.data.path_names import PathNames, Stream
+from bitfleet.data.related_files import doubt_about_sensors, link_parts
 from bitfleet.data.source import Categorical, Expectations, NoLabelsError, ReadLog, Source, check_size
 from bitfleet.text.phrases import listed
 
@@ -57,6 +58,8 @@ def read_sources(
 
     if groups:
         _name_by_path(sources, streams, groups, "groups", log)
+    if not (model or options.sensor or options.pattern or FILE in (options.label, options.group)):
+        doubt_about_sensors(sources, log)
     for source in sources:
         source.groups = None if options.group == NONE else source.groups
         source.labels = None if options.label == NONE or not labelled else source.labels
@@ -68,6 +71,7 @@ def read_sources(
         one_class = allow_one_class and not choices and not path_names.differ_in_words(streams)
         _settle_unlabelled(sources, choices, log, one_class=one_class or options.label == NONE)
         labels.relabel(sources, options, log, strict=not model)
+        link_parts(sources, log)
     return sources
 
 

@@ -75,6 +75,8 @@ class Source:
     """Empty, unless the source is one of several sensors' streams that are to be joined."""
     name: Path = Path()
     """The recording's path, which its sensors share: the file's path without the sensor's name."""
+    continues: bool = False
+    """Whether the rows follow those of the file before without a gap. The two files then share their `name`."""
     labels: Categorical | None = None
     groups: Categorical | None = None
     recordings: Categorical | None = None

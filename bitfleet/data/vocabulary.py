@@ -35,6 +35,7 @@ SENSOR = (
     rf"{MOTION_SENSOR}|gravity|orientation|quaternion|euler ?angles|barometer|pressure|temperature|humidity"
     r"|ambient ?light|location|heart ?rate"
 )
+PLACEMENTS = ("left", "right", "wrist", "arm", "ankle", "shank", "thigh", "leg", "foot", "hip", "waist", "chest", "neck")
 RECORDINGS = (
     "recording", "record", "session", "trial", "take", "run", "experiment", "exp", "series", "segment", "clip",
     "repetition", "rep", "batch", "file", "filename",

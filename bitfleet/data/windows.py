@@ -30,6 +30,11 @@ class Segment:
     is_whole: bool
     """Whether the segment is a whole file, or a whole recording within a file."""
 
+    @property
+    def continues(self) -> bool:
+        """Whether it follows the end of the file before without a gap."""
+        return self.source.continues and self.start == 0
+
 
 def split_segments(source: Source) -> list[Segment]:
     """Split a file at each gap and each change of group, recording or label. Drop rows that lack a value or label."""

@@ -191,12 +191,14 @@ def test_a_line_of_one_axis_after_another_is_refused_until_that_is_confirmed(tmp
     np.testing.assert_array_equal(read(tmp_path, window=64, label="file", layout="blocks").windows, windows)
 
 
-def test_a_long_line_of_one_signal_is_a_window_and_one_of_features_is_not(tmp_path):
+def test_a_long_line_is_a_row_of_features_unless_a_rate_or_a_window_is_given(tmp_path):
     features = np.random.default_rng(0).normal(size=(20, 128)) * np.random.default_rng(1).lognormal(0, 2, 128)
-    for lines, shape in (waves(20, 128, 1)[..., 0], (40, 128, 1)), (features, (40, 1, 128)):
+    for lines in waves(20, 128, 1)[..., 0], features:
         np.savetxt(tmp_path / "off.csv", lines)
         np.savetxt(tmp_path / "on.csv", lines[::-1])
-        assert read(tmp_path).windows.shape == shape
+        assert read(tmp_path).windows.shape == (40, 1, 128)
+        assert "give --window 128" in notes(read(tmp_path))
+        assert read(tmp_path, rate=100).windows.shape == read(tmp_path, window=128).windows.shape == (40, 128, 1)
 
 
 @pytest.mark.parametrize("name", ["trial", "sample_id"])

@@ -168,3 +168,16 @@ def test_a_model_is_taught_in_place_and_a_teaching_that_would_drop_a_served_clas
         ("shaking", "stirring"),
         ("shaking",),
     ]
+
+
+@pytest.mark.parametrize("spans", ["file,first_row,last_row,label\nlog,1281,5120,shaking\n", "25.6\t102.39\tshaking\n"])
+def test_spans_label_the_rows_of_a_data_file(cli, demo_blob, model, seen, shaking, tmp_path, spans):
+    samples = np.vstack([*seen.windows[:10], *shaking[:30]])
+    rows = np.column_stack([np.arange(len(samples)) / 50, samples])
+    np.savetxt(tmp_path / "log.csv", rows, "%.4f", ",", header=",".join(["t", *seen.channels]), comments="")
+    (labels := tmp_path / "spans.csv").write_text(spans)
+    result = cli("teach", demo_blob, tmp_path, "--labels", labels, "-o", tmp_path / "new.bfm")
+    new = bitfleet.load(tmp_path / "new.bfm")
+    assert "Left out 1,280 rows with no label" in result.stderr
+    assert new.classes == (*model.classes, "shaking")
+    assert np.mean(new.predict(shaking[50:]) == "shaking") > 0.9
