@@ -14,9 +14,10 @@ from bitfleet.data.options import NONE, DataOptions
 from bitfleet.data.source import ReadLog, Source
 
 _USUAL_CODE = re.compile(r"-99|-?9{3,}(?:\.9+)?|-127|-?3276[78]|65535|.*e\+\d+")
+_CERTAIN_CODE = re.compile(r"-9{3,}(?:\.9+)?")
 _SAMPLED_VALUES = 2**20
 # How far a value must lie from all others, as a multiple of their range.
-_USUAL_CODE_GAP, _OTHER_GAP = 2, 100
+_USUAL_CODE_GAP, _OTHER_GAP = 2, 10
 
 
 def handle_error_codes(sources: Sequence[Source], options: DataOptions, log: ReadLog) -> None:
@@ -59,7 +60,12 @@ def _suspects(arrays: Sequence[Floats]) -> list[tuple[int, float]]:
     step = sum(array.size for array in arrays) // _SAMPLED_VALUES + 1
     sample = np.concatenate([array[::step] for array in arrays])
     low, high = _range_between(sample, lows, highs)
-    suspects = []
+    # A channel that takes only a few values has no range to compare with, but no reading is a long row of nines.
+    suspects = [
+        (channel, code)
+        for channel, code in enumerate(lows.tolist())
+        if _CERTAIN_CODE.fullmatch(f"{code:.7g}") and not high[channel] > low[channel] and code < highs[channel]
+    ]
     with np.errstate(over="ignore", invalid="ignore"):
         outlying = np.fmax(low - lows, highs - high) > _USUAL_CODE_GAP * (high - low)
     for channel in np.flatnonzero(outlying & (high > low)).tolist():

@@ -21,6 +21,7 @@ from bitfleet.recording.spans import EVERY_DEVICE, NoSpansError, SpanTable, read
 from bitfleet.text.phrases import counted, listed
 
 _SPAN_FILES = ("labels.csv", "labels.tsv", "labels.txt")
+_UNIX_UNITS = {"Unix milliseconds": 1e-3, "Unix microseconds": 1e-6, "Unix nanoseconds": 1e-9}
 
 
 class InfoLabels:
@@ -114,7 +115,7 @@ def _label(sources: Sequence[Source], table: SpanTable, path: Path, options: Dat
             f"{path}: its spans, for {keys}, cover no row of {listed([source.path.name for source in sources], 3)}; "
             "check the names, the time zone and --time-format"
         )
-    how = {"rows": "rows", "seconds": "seconds from the start", "unix": "date and time"}.get(unit, "the time column")
+    how = {"seconds": "seconds from the start", "unix": "date and time", "clock": "the time column"}.get(unit, unit)
     log.label = f"{counted(len(table.spans), 'span')} in {path.name}, by {how}"
 
 
@@ -147,13 +148,15 @@ def _positions(source: Source, unit: str, options: DataOptions, first_row: float
         return rows / rate_hz if rate_hz and unit == "seconds" else None
     if unit == "seconds":
         return source.seconds - float(np.nanmin(source.seconds))
+    if unit in _UNIX_UNITS:
+        return source.seconds / _UNIX_UNITS[unit] if source.seconds[0] > 1e9 and not source.local_time else None
     return source.seconds / (1 if unit == "unix" else source.time_unit_s)
 
 
 def _unit_of_numbers(
     matched: Mapping[Source, list[tuple[Flags | None, list[Span]]]], path: Path, options: DataOptions
 ) -> str:
-    """Whether bare numbers are values of the time column, seconds or rows: the one that fits the recordings' length."""
+    """Whether bare numbers are the time column's values, Unix time, seconds or rows: whichever fits the data."""
     ends = {
         source: np.array([span.end for _, spans in parts for span in spans])
         for source, parts in matched.items()
@@ -161,7 +164,7 @@ def _unit_of_numbers(
     }
     whole = all(np.all(times == np.round(times)) for times in ends.values())
     reaches: dict[str, float] = {}
-    for unit in ("clock", "seconds", "rows")[: 2 + whole]:
+    for unit in ("clock", *_UNIX_UNITS, "seconds", *["rows"] * whole):
         shares = [
             (times.max() - np.nanmin(positions)) / (np.nanmax(positions) - np.nanmin(positions) or 1)
             for source, times in ends.items()

@@ -1,5 +1,6 @@
 """Tables in which each line is a whole window, with one axis or several."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,11 +13,11 @@ from bitfleet.data.source import ReadLog, Source
 
 _INSPECTED_LINES = 200
 _MAX_AXES = 9
-_MAX_SCALE_RATIO = 5
+_MAX_SCALE_RATIO = 20  # between the spreads of one axis's samples; features each have a scale of their own
 
 
 def lines_to_windows(sources: Sequence[Source], options: DataOptions, signal: Signal | None, log: ReadLog) -> None:
-    """Reshape the lines, if `--window`, `--rate` or the model says that they are windows."""
+    """Reshape the lines, if an option or the model says that they are windows, or they are plainly one signal."""
     for source in sources:
         if source.values.ndim == 3 and source.values.shape[1] == 1:
             source.values = source.values[:, 0]
@@ -62,20 +63,36 @@ def _window(table: Source, sample: Floats, options: DataOptions, signal: Signal 
         return window if options.layout or columns > (MAX_CHANNELS // 2 if window == columns else MAX_CHANNELS) else 0
     if columns <= MAX_CHANNELS:
         return 0
-    if table.numbers and not table.labels and (axes := _interleaved_axes(sample)) > 1:
+    is_bare = bool(table.numbers) and not table.labels and len(sample) >= 10  # features have names or a label
+    if (options.rate or is_bare) and (axes := _interleaved_axes(sample)) > 1:
         raise BitfleetError(
             f"{table.path}: each line seems to be a window of {axes} interleaved axes; give --window {columns // axes} "
             f"if so, --window {columns} for one axis, or --window 1 if the columns are features"
         )
-    return columns if options.rate else 0
+    return columns if options.rate or (is_bare and _is_waveform(sample)) else 0
 
 
 def _interleaved_axes(lines: Floats) -> int:
-    """The least step at which a line is smoother than from one value to the next. Features differ too much in scale."""
-    if len(lines) < 10 or lines.std(axis=0).max() >= _MAX_SCALE_RATIO * lines.std(axis=0).min():
-        return 1
+    """The least step at which a line's values share one scale, and are smoother than from one value to the next."""
     counts = (axes for axes in range(2, _MAX_AXES + 1) if lines.shape[1] % axes == 0)
-    return next((axes for axes in counts if _roughness(lines, axes) < 0.8 * _roughness(lines, 1)), 1)
+    smoother = (axes for axes in counts if _roughness(lines, axes) < 0.8 * _roughness(lines, 1))
+    return next((axes for axes in smoother if _have_one_scale(lines, axes)), 1)
+
+
+def _is_waveform(lines: Floats) -> bool:
+    """Whether each value depends on those just before it, and the line is not the rows of a square image."""
+    if not _have_one_scale(lines, 1):
+        return False
+    centred = lines - lines.mean(axis=1, keepdims=True)
+    side = math.isqrt(lines.shape[1])
+    first, second, below = (np.mean(centred[:, lag:] * centred[:, :-lag]) for lag in (1, 2, side))
+    is_image = side**2 == lines.shape[1] and below > 0.7 * first > 0
+    return bool(max(abs(first), abs(second)) > 0.4 * centred.var() and not is_image)
+
+
+def _have_one_scale(lines: Floats, axes: int) -> bool:
+    spreads = lines.std(axis=0).reshape(-1, axes)
+    return bool(np.all(spreads.max(axis=0) <= _MAX_SCALE_RATIO * spreads.min(axis=0)))
 
 
 def _roughness(lines: Floats, step: int) -> float:

@@ -35,7 +35,21 @@ SENSOR = (
     rf"{MOTION_SENSOR}|gravity|orientation|quaternion|euler ?angles|barometer|pressure|temperature|humidity"
     r"|ambient ?light|location|heart ?rate"
 )
-PLACEMENTS = ("left", "right", "wrist", "arm", "ankle", "shank", "thigh", "leg", "foot", "hip", "waist", "chest", "neck")
+PLACEMENTS = (
+    "left",
+    "right",
+    "wrist",
+    "arm",
+    "ankle",
+    "shank",
+    "thigh",
+    "leg",
+    "foot",
+    "hip",
+    "waist",
+    "chest",
+    "neck",
+)
 RECORDINGS = (
     "recording", "record", "session", "trial", "take", "run", "experiment", "exp", "series", "segment", "clip",
     "repetition", "rep", "batch", "file", "filename",

@@ -31,8 +31,8 @@ SpanUnit: TypeAlias = Literal["unix", "seconds", "rows", ""]
 
 _HEADINGS = {
     "device": re.compile(r"device|file|filename|path|recording|subject|user"),
-    "start": re.compile(r"(?:start|begin|first|from|onset)(?:time|date|(s|sec|seconds)|(row|index|sample))?"),
-    "end": re.compile(r"(?:end|stop|last|to|offset)(?:time|date|(s|sec|seconds)|(row|index|sample))?"),
+    "start": re.compile(r"(?:label)?(?:start|begin|first|from|onset)(?:time|date|(s|sec|seconds)|(row|index|sample))?"),
+    "end": re.compile(r"(?:label)?(?:end|stop|last|to|offset)(?:time|date|(s|sec|seconds)|(row|index|sample))?"),
     "label": re.compile(r"label|class|activity|behaviou?r|category"),
 }
 _NUMBER = re.compile(r"\d{1,20}(?:[.,]\d+)?(?:[eE](?:-\d+|\+?0?[0-4]))?")

@@ -116,3 +116,15 @@ def test_missing_values_do_not_make_one_run_into_several(tmp_path):
     values[::300] = np.nan
     assert bitfleet.read_data(log(tmp_path / "a.csv", 3000, xyz=values)).held_out == "stretches"
     assert bitfleet.read_data(log(tmp_path / "b.csv", 3000, label=np.arange(3000) // 300 % 2)).held_out == "segments"
+
+
+@pytest.mark.parametrize(
+    ("code", "readings"),
+    [(-9999999, 400 + np.arange(1200) % 2), (-999, 400), (-250, np.sin(np.arange(1200)) * 6)],
+    ids=["two", "one", "many"],
+)
+def test_an_error_code_is_named_however_many_values_its_channel_has(tmp_path, code, readings):
+    path = log(tmp_path / "a.csv", gas=np.where(np.arange(1200) % 400 == 0, code, readings))
+    with pytest.raises(BitfleetError, match=f"--missing {code},"):
+        read(path)
+    assert read(path, missing=(str(code),)).windows.min() > -9

@@ -168,3 +168,15 @@ def test_labels_are_merged_renamed_and_dropped(tmp_path, relabel):
 def test_a_mistyped_relabelling_is_refused(tmp_path, relabel, message):
     with pytest.raises(BitfleetError, match=message):
         read_training([log(tmp_path / "a.csv")], DataOptions.of({"relabel": relabel}))
+
+
+@pytest.mark.parametrize("header", ["start,end,label", "label_start,label_end,label"])
+@pytest.mark.parametrize("per_second", [10**3, 10**6, 10**9])
+def test_spans_in_unix_time_need_not_have_the_unit_of_the_time_column(tmp_path, header, per_second):
+    start = 1_700_000_000
+    path = log(tmp_path / "a.csv", t=start * 10**9 + np.arange(1200) * 20_000_000, label=None)
+    spans = [f"{(start + at) * per_second},{(start + at + 4) * per_second},{at}s" for at in (2, 12)]
+    (tmp_path / "spans.csv").write_text("\n".join([header, *spans]))
+    data = read(path, labels=tmp_path / "spans.csv", window=200)
+    assert data.labels.tolist() == ["2s", "12s"]
+    np.testing.assert_allclose(data.first_rows, [101, 601], atol=1)

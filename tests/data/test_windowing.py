@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from loggers import log, model_of, motion, notes, read, table
+from scipy.ndimage import gaussian_filter
 
 from bitfleet._edge.errors import BitfleetError
 from bitfleet.data import read_for
@@ -191,14 +192,16 @@ def test_a_line_of_one_axis_after_another_is_refused_until_that_is_confirmed(tmp
     np.testing.assert_array_equal(read(tmp_path, window=64, label="file", layout="blocks").windows, windows)
 
 
-def test_a_long_line_is_a_row_of_features_unless_a_rate_or_a_window_is_given(tmp_path):
-    features = np.random.default_rng(0).normal(size=(20, 128)) * np.random.default_rng(1).lognormal(0, 2, 128)
-    for lines in waves(20, 128, 1)[..., 0], features:
+def test_a_long_line_of_one_signal_is_a_window_and_one_of_features_or_pixels_is_not(tmp_path):
+    noise = np.random.default_rng(0).normal(size=(20, 256))
+    features = noise * np.random.default_rng(1).lognormal(0, 2, 256)
+    images = gaussian_filter(noise.reshape(20, 16, 16), (0, 2, 2)).reshape(20, 256)
+    for lines, is_signal in (waves(20, 256, 1)[..., 0], True), (features, False), (noise, False), (images, False):
         np.savetxt(tmp_path / "off.csv", lines)
         np.savetxt(tmp_path / "on.csv", lines[::-1])
-        assert read(tmp_path).windows.shape == (40, 1, 128)
-        assert "give --window 128" in notes(read(tmp_path))
-        assert read(tmp_path, rate=100).windows.shape == read(tmp_path, window=128).windows.shape == (40, 128, 1)
+        assert read(tmp_path).windows.shape == ((40, 256, 1) if is_signal else (40, 1, 256))
+        assert ("give --window 256" in notes(read(tmp_path))) != is_signal
+        assert read(tmp_path, rate=100).windows.shape == (40, 256, 1)
 
 
 @pytest.mark.parametrize("name", ["trial", "sample_id"])
@@ -244,3 +247,9 @@ def test_files_at_different_rates_need_resampling(tmp_path):
 def test_an_option_that_cannot_work_says_why(tmp_path, options, message):
     with pytest.raises(BitfleetError, match=message):
         read(log(tmp_path / "a.csv"), **options)
+
+
+def test_interleaved_axes_of_different_scales_are_not_taken_for_one_axis(tmp_path):
+    np.savetxt(tmp_path / "good.csv", (waves(20, 64, 3) * [1, 0.1, 0.01]).reshape(20, -1))
+    with pytest.raises(BitfleetError, match="3 interleaved axes; give --window 64"):
+        read(tmp_path, label="file", rate=100)
