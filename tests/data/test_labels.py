@@ -180,3 +180,13 @@ def test_spans_in_unix_time_need_not_have_the_unit_of_the_time_column(tmp_path, 
     data = read(path, labels=tmp_path / "spans.csv", window=200)
     assert data.labels.tolist() == ["2s", "12s"]
     np.testing.assert_allclose(data.first_rows, [101, 601], atol=1)
+
+
+def test_the_corner_of_an_image_is_no_rival_to_the_files_name(tmp_path):
+    for seed, name in enumerate(("circle", "cross")):
+        pixels = np.random.default_rng(seed).integers(256, size=(100, 81))
+        pixels[:, -1] = 0
+        pixels[[20, 70], -1] = 9, 30
+        np.savetxt(tmp_path / f"{name}.csv", pixels, "%d", ",")
+    data = read(tmp_path)
+    assert (data.windows.shape, {*data.labels}) == ((200, 1, 81), {"circle", "cross"})

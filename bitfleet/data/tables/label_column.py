@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from bitfleet._edge.errors import BitfleetError
+from bitfleet._edge.inference.signal import MAX_CHANNELS
 from bitfleet.data import vocabulary
 from bitfleet.data.source import Expectations
 from bitfleet.data.tables.column import Column
@@ -89,7 +90,9 @@ class LabelFinder:
             return not path_labels and len(pairs) > self.paths.n_unique()
         by_path = {str(path): label for path, label in path_labels.items()}
         differs = len({(by_path.get(path), value) for path, value in pairs}) > column.n_distinct
-        return not path_labels or (differs and column.has_runs_of(8))
+        # In a wide table, a last column that is nearly constant is more likely an image's corner than a second label.
+        is_corner = sheet.width > MAX_CHANNELS and max(column.cells.unique_counts()) > 0.85 * len(column.cells)
+        return not path_labels or (differs and column.has_runs_of(8) and not is_corner)
 
     def _has_few_values(self, column: Column) -> bool:
         """Whether a column of integers has far fewer values than the others and, in a signal, changes rarely."""
