@@ -50,8 +50,9 @@ def read_data(data: Paths, *, report: str | Path | None = None, **options: Unpac
     check_output_files({"report": report}, [*paths, data_options.labels])
     dataset, log = read_as_found(paths, data_options)
     notes, unit, problems = dataset.notes, None, tuple(map(str, log.doubts))
-    if dataset.labels is not None and len(np.unique(dataset.labels)) > 1:
-        unit = validation.split(dataset, np.unique(dataset.labels, return_inverse=True)[1], 0).unit
+    classes, labels = np.unique(() if dataset.labels is None else dataset.labels, return_inverse=True)
+    if len(classes) > 1:
+        unit = validation.split(dataset, labels, 0).unit
         notes = (*notes, f"Validation would hold out {unit}. {caveat(unit)}")
     if report is not None:
         from bitfleet.reports.data import write_data_report

@@ -8,8 +8,9 @@ from pathlib import Path
 from bitfleet._edge import blob
 from bitfleet._edge.blob import versions
 from bitfleet._edge.errors import BitfleetError, BlobError
-from bitfleet._edge.inference.model import Classes, Model
-from bitfleet._edge.link.codec import PayloadCodec
+from bitfleet._edge.inference.model import Classes
+from bitfleet._gateway.routing.catalog import Catalog
+from bitfleet._gateway.routing.served_model import ServedModel
 from bitfleet.options.keywords import takes_options
 from bitfleet.text.phrases import listed
 
@@ -50,19 +51,18 @@ def models(*paths: str | Path, use: str | None = None, spool: str | Path | None 
 
 def versions_of(file: Path, stores: Sequence[Path] = ()) -> Iterator[ModelVersion]:
     """The versions of one file, newest first. Those that cannot be read are left out, unless there is no other."""
-    loaded: dict[str, tuple[Path, Model]] = {}
+    loaded: dict[str, tuple[Path, ServedModel]] = {}
     for path in file, *versions.kept_in(versions.folders_of(file, stores)):
         with suppress(BlobError):
             model, data = blob.read(path)
-            loaded.setdefault(versions.version_of(data), (path, model))
+            version = versions.version_of(data)
+            loaded.setdefault(version, (path, ServedModel(file.stem, model, version)))
     if not loaded:
         blob.load(file)  # raises the error that says why
-    frame_types: set[object] = set()
-    for version, (path, model) in loaded.items():
-        codec, written = PayloadCodec(model), path.stat().st_mtime
-        served = not codec.digests.keys() <= frame_types
-        frame_types.update(codec.digests)
-        yield ModelVersion(file.stem, version, path == file, served, written, codec.encoder_id, model.classes, path)
+    in_use = Catalog({file.stem: [each for _, each in loaded.values()]}).served
+    for version, (path, each) in loaded.items():
+        written, classes = path.stat().st_mtime, each.model.classes
+        yield ModelVersion(file.stem, version, path == file, each in in_use, written, each.encoder_id, classes, path)
 
 
 def _go_back(known: dict[Path, list[ModelVersion]], version: str) -> None:

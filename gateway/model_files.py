@@ -50,7 +50,8 @@ class ModelFiles:
                     self._loaded[path] = self._read(name, path)
                 except BitfleetError as error:
                     self.warnings.append(str(error))
-        refused = self._refuse_collisions(previous.catalog if previous else Catalog())
+        serving = previous.catalog if previous else Catalog()
+        refused = self._refuse_collisions(serving)
         self.catalog: Catalog = Catalog(
             {
                 name: [self._loaded[path].served for path in paths if path in self._loaded and path not in refused]
@@ -59,7 +60,8 @@ class ModelFiles:
         )
         self._reusable = {}
         for served in self.catalog.served:
-            served.warm_up()
+            if served not in serving.served:
+                served.warm_up()
 
     def have_changed(self) -> bool:
         kept = [path for current in self._current.values() for path in self._kept(current)]

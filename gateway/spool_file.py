@@ -28,8 +28,9 @@ COMMIT;
 """
 # A container may have no temporary folder that can be written.
 _SETTINGS = "journal_mode = WAL", "synchronous = FULL", "journal_size_limit = 0", "temp_store = MEMORY"
-_FOLLOW_CLOCK = """
-UPDATE frames SET time = time + ? * (via IN ('mqtt', 'serial')), time_uncertain = 1 WHERE id >= ? AND id < ?
+_TIMED_ON_ARRIVAL = ("mqtt", "serial")  # a network server has a clock of its own
+_FOLLOW_CLOCK = f"""
+UPDATE frames SET time = time + ? * (via IN {_TIMED_ON_ARRIVAL}), time_uncertain = 1 WHERE id >= ? AND id < ?
 """
 _ROW_OVERHEAD_BYTES = 70  # what SQLite adds to a row's payload and strings, including the index
 
@@ -62,10 +63,10 @@ class SpoolRow(NamedTuple):
         return cls(row_id, waits_for, size, device, payload, uplink.time, uplink.time_uncertain, uplink.order, *link)
 
     def after(self, clock_steps: Sequence[ClockStep]) -> "SpoolRow":
-        """The row as the clock would have timed it after these steps. A network server has a clock of its own."""
+        """The row as the clock would have timed it after these steps."""
         if not (steps_s := [step_s for ids, step_s in clock_steps if self.id in ids]):
             return self
-        return self._replace(time=self.time + sum(steps_s) * (self.via in ("mqtt", "serial")), time_uncertain=True)
+        return self._replace(time=self.time + sum(steps_s) * (self.via in _TIMED_ON_ARRIVAL), time_uncertain=True)
 
     def uplink(self) -> Uplink:
         link = LinkInfo(self.via, self.rssi, self.snr, self.spreading_factor)

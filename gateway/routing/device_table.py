@@ -83,7 +83,7 @@ class DeviceTable:
         if device.name not in self.devices and not self.admit(device, []):
             return
         if isinstance(record, DeviceState):
-            if device.trackers.get(record.model, StateTracker()).last_seen:
+            if (tracker := device.trackers.get(record.model)) and tracker.last_seen:
                 return
             device.trackers[record.model] = StateTracker.restore(record)
             device.last_seen = device.last_seen or record.last_seen
@@ -121,7 +121,7 @@ class DeviceTable:
         served = route.served
         if (tracker := device.trackers.get(served.name)) is None:
             inherited = self._other_states.pop((device.name, served.name), None)
-            tracker = StateTracker.restore(inherited, taken_over=True) if inherited else StateTracker()
+            tracker = StateTracker.restore(inherited, inherited=True) if inherited else StateTracker()
             device.trackers[served.name] = tracker
             if inherited:  # its state must name this gateway, and so must its sensor in Home Assistant
                 self._due[device.name] = True

@@ -6,7 +6,7 @@ They find out from each other's statuses. The other goes on smoothing, so that i
 from bitfleet._gateway.event_log import EventLog
 from bitfleet._gateway.routing.device import STATUS_REFRESH_S, OtherGateway, TrackedDevice
 from bitfleet._gateway.routing.records import DeviceStatus, RoutingRecord
-from bitfleet._gateway.routing.sequence import distance
+from bitfleet._gateway.routing.sequence import is_newer
 
 
 def notice(
@@ -32,6 +32,6 @@ def take_back(device: TrackedDevice) -> list[RoutingRecord]:
     events: list[RoutingRecord] = []
     for tracker in device.trackers.values():
         event, tracker.withheld = tracker.withheld, None
-        if event and (event.state.boot != boot or distance(event.state.seq, seq) > 0):
+        if event and is_newer((event.state.boot, event.state.seq), (boot, seq)):
             events.append(event)
     return events

@@ -33,6 +33,11 @@ def distance(seq: int, origin: int) -> int:
     return (seq - origin + _MODULUS // 2) % _MODULUS - _MODULUS // 2
 
 
+def is_newer(frame: tuple[int, int], other: tuple[int, int]) -> bool:
+    """Whether one frame's boot and sequence number come after another's. A different boot counts as a later one."""
+    return frame[0] != other[0] or distance(frame[1], other[1]) > 0
+
+
 def _follows(seq: int, origin: int) -> bool:
     """Whether `seq` continues the sequence that had reached `origin`, perhaps after a gap."""
     ahead = distance(seq, origin)
@@ -86,7 +91,7 @@ class SequenceTracker:
 
     def skip(self, boot: int, seq: int) -> None:
         """An earlier process has counted this frame, even if its last status does not say so."""
-        if (restored := self._restored) and (boot != restored.boot or distance(seq, restored.seq) > 0):
+        if (restored := self._restored) and is_newer((boot, seq), (restored.boot, restored.seq)):
             self._restored = Checkpoint(boot, seq, restored.max_unreported)
 
     def has_seen(self, checkpoint: Checkpoint) -> bool:

@@ -26,7 +26,9 @@ class WindowLabels(NamedTuple):
 class ServedModel:
     """A version of a model, and the name that it publishes under. It serves the devices that `accepts` matches."""
 
-    def __init__(self, name: str, model: Model, version: str, accepts: Callable[[str], object]) -> None:
+    def __init__(
+        self, name: str, model: Model, version: str, accepts: Callable[[str], object] = lambda _: True
+    ) -> None:
         self.name, self.model, self.version, self.accepts = name, model, version, accepts
         self.codec = PayloadCodec(model)
         self.encoder_id = self.codec.encoder_id

@@ -6,7 +6,7 @@ from bitfleet._edge.evaluation.smoothing import Smoother, Smoothing
 from bitfleet._edge.link.frames import Frame
 from bitfleet._gateway.routing.catalog import Route
 from bitfleet._gateway.routing.records import DeviceState, FrameResult, StateEvent
-from bitfleet._gateway.routing.sequence import distance
+from bitfleet._gateway.routing.sequence import is_newer
 from bitfleet._gateway.traffic import Uplink
 
 
@@ -17,21 +17,21 @@ class StateTracker:
     route: Route | None = None  # None until a restored state has been checked against its model
     restored: bool = False  # the state comes from an earlier process, and no newer frame has been smoothed since
     last_seen: float = 0.0  # the arrival time of the newest frame that was smoothed
-    taken_over: bool = False  # the restored state is another gateway's, which may have served this one's backlog
+    inherited: bool = False  # the restored state is another gateway's, which may have served this one's backlog
     withheld: StateEvent | None = None  # the newest event that was left to another gateway
 
     @classmethod
-    def restore(cls, state: DeviceState, *, taken_over: bool = False) -> "StateTracker":
+    def restore(cls, state: DeviceState, *, inherited: bool = False) -> "StateTracker":
         smoother = Smoother(state.label, state.since, last_reported=state.label)
-        return cls(smoother, state, restored=True, last_seen=state.last_seen, taken_over=taken_over)
+        return cls(smoother, state, restored=True, last_seen=state.last_seen, inherited=inherited)
 
     def was_smoothed_before_restart(self, uplink: Uplink, frame: Frame) -> bool:
         """Whether the restored state already includes this frame."""
         may_be_old = uplink.redelivered or (uplink.spooled and uplink.time <= self.last_seen)
-        may_be_old |= self.taken_over and uplink.time_uncertain and uplink.link.via == "mqtt"
-        may_be_old |= self.taken_over and uplink.time <= self.last_seen
+        may_be_old |= self.inherited and uplink.time_uncertain and uplink.link.via == "mqtt"
+        may_be_old |= self.inherited and uplink.time <= self.last_seen
         state = self.state if self.restored and may_be_old else None
-        return state is not None and frame.boot == state.boot and distance(frame.seq, state.seq) <= 0
+        return state is not None and not is_newer((frame.boot, frame.seq), (state.boot, state.seq))
 
     def is_possible_on(self, route: Route) -> bool:
         """Whether frames on this route could have led to the state."""
