@@ -20,10 +20,10 @@ from benchmarks.cortex import profile
 from benchmarks.timing import best_seconds, print_table
 from bitfleet._edge.arrays import Codes
 from bitfleet._edge.blob import save
+from bitfleet._edge.cost.instructions import instructions
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.frames import FrameKind
-from bitfleet._firmware_sim.instructions import instructions
 from bitfleet.data import read_for, read_training
 from bitfleet.demo import RECORDINGS
 

@@ -66,7 +66,7 @@ def inspect(model: Model | str | Path) -> Inspection:
         tree=model.tree.describe(model.classes),
         lookups=float(model.tree.lookups().mean()),
         ram_bytes=ram_bytes(model),
-        window_bytes=window_bytes(model),
+        window_bytes=window_bytes(model.encoder),
         stack_bytes=STACK_BYTES,
         false_alarms=None if model.exemplars is None else model.exemplars.false_alarms,
     )

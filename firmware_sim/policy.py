@@ -6,13 +6,13 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from bitfleet._edge.cost.instructions import instructions
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.inference.signal import MAX_WINDOWS
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.frames import Frame, FrameKind, pack_frame
 from bitfleet._firmware_sim import defaults
-from bitfleet._firmware_sim.instructions import instructions
 from bitfleet._firmware_sim.links import LINKS, RadioLink
 
 FRAME_KINDS = {

@@ -17,6 +17,10 @@ class ModelKeywords(TypedDict, total=False):
 
     bits: Annotated[int | None, Help("Budget", "N", "At most this many bits on air for each window.")]
     flash: Annotated[int | str | None, Help("Budget", "SIZE", "At most this much on the device; 4k is 4,096 bytes.")]
+    instructions: Annotated[
+        int | None, Help("Budget", "N", "At most this many from a window's samples to its label, on a Cortex-M0+.")
+    ]
+    ram: Annotated[int | str | None, Help("Budget", "SIZE", "At most this much RAM on the device, besides the stack.")]
     compact: Annotated[bool | None, Help("Budget", None, "Add a codebook, for shorter frames.")]
     method: Annotated[Method | None, Help("Method", None, "The classifier. Default: tuned tables.")]
     sensing: Annotated[

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from bitfleet._edge.blob import versions
 from bitfleet._edge.blob.container import Section, check_start, join, split
+from bitfleet._edge.blob.encoder import needs_version_2
 from bitfleet._edge.blob.sections import device_sections, gateway_sections, read_model
 from bitfleet._edge.errors import BlobError
 from bitfleet._edge.inference.model import Model
@@ -14,7 +15,8 @@ MAX_BYTES = 1 << 30
 def image(model: Model, *, classifier: bool = True) -> bytes:
     """The device image, which is what a device keeps in flash. Without the classifier it can encode but not label."""
     left_out = () if classifier else (Section.CLASSES, Section.CLASSIFIER)
-    return join({section: data for section, data in device_sections(model).items() if section not in left_out})
+    sections = {section: data for section, data in device_sections(model).items() if section not in left_out}
+    return join(sections, 1 + needs_version_2(model.encoder))
 
 
 def pack(model: Model) -> bytes:

@@ -11,7 +11,8 @@ from bitfleet._edge.errors import BlobError
 from bitfleet._edge.fields import Reader, Writer
 
 MAGIC = b"BFM"
-VERSION = 1
+VERSION = 2
+"""The newest version. A container is written as the oldest one that can hold it."""
 CRC_BYTES = 4
 
 
@@ -39,14 +40,14 @@ class Section(IntEnum):
         return self < Section.AMPLITUDE_QUANTILES
 
 
-def join(sections: Mapping[Section, bytes]) -> bytes:
+def join(sections: Mapping[Section, bytes], version: int = 1) -> bytes:
     """Build a container from its sections."""
     directory = Writer()
     directory.uint(len(sections))
     for section in sorted(sections):
         directory.uint(section)
         directory.uint(len(sections[section]))
-    content = b"".join([MAGIC, bytes([VERSION]), directory.data, *(sections[key] for key in sorted(sections))])
+    content = b"".join([MAGIC, bytes([version]), directory.data, *(sections[key] for key in sorted(sections))])
     return content + zlib.crc32(content).to_bytes(CRC_BYTES, "little")
 
 
@@ -56,9 +57,9 @@ def check_start(data: bytes | memoryview) -> None:
         raise BlobError(f"it is cut short: {len(data)} bytes")
     if data[: len(MAGIC)] != MAGIC:
         raise BlobError("it is not a bitfleet model")
-    if (version := data[len(MAGIC)]) != VERSION:
+    if not 1 <= (version := data[len(MAGIC)]) <= VERSION:
         advice = "; upgrade bitfleet" if version > VERSION else ""
-        raise BlobError(f"it has format version {version}, and this release reads {VERSION}{advice}")
+        raise BlobError(f"it has format version {version}, and this release reads 1 to {VERSION}{advice}")
 
 
 def split(data: memoryview) -> tuple[dict[Section, memoryview], memoryview]:

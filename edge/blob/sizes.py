@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from bitfleet._edge.arrays import Ints
+from bitfleet._edge.blob.encoder import write_front_end
 from bitfleet._edge.blob.names import write_classes, write_names
 from bitfleet._edge.blob.sections import encoder_sections, section_bytes
 from bitfleet._edge.inference.borders import NodeKind, standard_form
@@ -49,6 +50,10 @@ def bytes_without_classifier(encoder: Encoder, classes: Classes, flash_bytes: in
     length_bytes = 2 if (flash_bytes or 0) < 1 << 14 else 5
     entries = len(sections) + 2  # with those of the classifier and of hyperplanes that are yet to be learnt
     return _CONTAINER_HEADER + entries * (1 + length_bytes) + sum(map(len, sections))
+
+
+def front_end_bytes(front_end: FrontEnd) -> int:
+    return len(section_bytes(write_front_end, front_end))
 
 
 def front_end_saving(front_end: FrontEnd, dropped: int) -> int:

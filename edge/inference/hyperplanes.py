@@ -7,6 +7,7 @@ import numpy as np
 from numpy import int32
 
 from bitfleet._edge.arrays import Codes, Features, Ints
+from bitfleet._edge.inference.features import FEATURE_LIMIT
 from bitfleet._edge.kernels.jit import kernel
 
 MAX_BITS = 4096
@@ -23,6 +24,10 @@ class Hyperplanes:
     seed: int | None = None
     """Set if `seeded` generated the weights. A blob then stores only the seed and the dither."""
     dither: int = 0
+    narrow: tuple[int, int] = 0, 0
+    """(bits, features): so many of the last hyperplanes weigh only so many of the first features."""
+    limit: int = FEATURE_LIMIT
+    """The other hyperplanes see each feature clipped to this magnitude, so that one outlier cannot decide a bit."""
 
     @classmethod
     def seeded(cls, bits: int, n_features: int, seed: int, dither: int = 0) -> "Hyperplanes":
@@ -36,19 +41,26 @@ class Hyperplanes:
     def __len__(self) -> int:
         return len(self.thresholds)
 
-    @cached_property
-    def _layout(self) -> tuple[Ints, Ints]:
-        """The transposed weights and the thresholds, padded for SIMD to multiples of 32 hyperplanes and 4 features.
+    @property
+    def parts(self) -> list[Ints]:
+        """The weights as they are stored: those of the wide hyperplanes, and then those of any narrow ones."""
+        bits, n_features = self.narrow
+        return [self.weights[:-bits], self.weights[-bits:, :n_features]] if bits else [self.weights]
 
-        The added hyperplanes always give the bit 0.
+    @cached_property
+    def _layout(self) -> tuple[Ints, Ints, Ints]:
+        """The transposed weights of the wide and the narrow hyperplanes, and the thresholds.
+
+        They are padded for SIMD to multiples of 32 hyperplanes and 4 features. Added hyperplanes give the bit 0.
         """
-        padding = -len(self) % 32
-        weights = np.pad(self.weights, ((0, padding), (0, -self.weights.shape[1] % 4)))
-        thresholds = np.pad(self.thresholds, (0, padding), constant_values=1)
-        return np.ascontiguousarray(weights.T, np.int16), thresholds.astype(np.int32)
+        wide, narrow = (
+            np.ascontiguousarray(np.pad(part, ((0, -len(part) % 32), (0, -part.shape[1] % 4))).T, np.int16)
+            for part in [*self.parts, self.weights[:0, :0]][:2]
+        )
+        return wide, narrow, np.pad(self.thresholds, (0, -len(self) % 8), constant_values=1).astype(np.int32)
 
     def codes(self, features: Features) -> Codes:
-        return _signs(np.ascontiguousarray(features), *self._layout, (len(self) + 7) // 8)
+        return _signs(np.ascontiguousarray(features), *self._layout, len(self) - self.narrow[0], self.limit)
 
 
 def _gaussian_integers(seed: int, count: int) -> Ints:
@@ -62,20 +74,28 @@ def _gaussian_integers(seed: int, count: int) -> Ints:
 
 
 @kernel
-def _signs(features: Features, weights: Ints, thresholds: Ints, code_bytes: int) -> Codes:
-    codes = np.empty((len(features), code_bytes), np.uint8)
-    sums, inputs = np.empty(len(thresholds), np.int32), np.zeros(len(weights), np.int16)
+def _project(features: Features, limit: int, weights: Ints, inputs: Features, sums: Ints) -> None:
+    """Fill the first `sums` with the projections of one window's features. `inputs` is working space."""
+    for i in range(min(len(features), len(weights))):
+        inputs[i] = min(max(features[i], -limit), limit)
+    for bit in range(weights.shape[1]):
+        sums[bit] = 0
+    for i in range(0, len(weights), 4):
+        a, b, c, d = inputs[i], inputs[i + 1], inputs[i + 2], inputs[i + 3]
+        wa, wb, wc, wd = weights[i], weights[i + 1], weights[i + 2], weights[i + 3]
+        for bit in range(weights.shape[1]):
+            sums[bit] += int32(a * wa[bit] + b * wb[bit] + c * wc[bit] + d * wd[bit])
+
+
+@kernel
+def _signs(features: Features, wide: Ints, narrow: Ints, thresholds: Ints, n_wide: int, limit: int) -> Codes:
+    codes = np.empty((len(features), len(thresholds) // 8), np.uint8)
+    sums, inputs = np.zeros(len(thresholds) + 32, np.int32), np.zeros(len(wide), np.int16)
+    narrow_sums = sums[n_wide:]
     for row in range(len(features)):
-        for i in range(features.shape[1]):
-            inputs[i] = features[row, i]
-        for bit in range(len(sums)):
-            sums[bit] = 0
-        for i in range(0, len(inputs), 4):
-            a, b, c, d = inputs[i], inputs[i + 1], inputs[i + 2], inputs[i + 3]
-            wa, wb, wc, wd = weights[i], weights[i + 1], weights[i + 2], weights[i + 3]
-            for bit in range(len(sums)):
-                sums[bit] += int32(a * wa[bit] + b * wb[bit] + c * wc[bit] + d * wd[bit])
-        for at in range(code_bytes):
+        _project(features[row], limit, wide, inputs, sums)
+        _project(features[row], FEATURE_LIMIT, narrow, inputs, narrow_sums)
+        for at in range(codes.shape[1]):
             byte = 0
             for bit in range(8):
                 byte |= int(sums[8 * at + bit] >= thresholds[8 * at + bit]) << bit

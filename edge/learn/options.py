@@ -18,6 +18,9 @@ class Options:
     bits: int | None = None
     """The largest number of bits in a code; with random or gaussian sensing, the exact number."""
     flash_bytes: int | None = None
+    instructions: int | None = None
+    """The most instructions that take a window from its samples to its label, on a Cortex-M0+."""
+    ram_bytes: int | None = None
     method: Method = "tuned"
     sensing: Sensing = "learned"
     levels: int | Literal["auto"] = "auto"
@@ -42,6 +45,7 @@ class Options:
         if self.sensing == "none" and self.method != "borders":
             raise BitfleetError(f"--method {self.method} needs sign bits, so with --sensing none use --method borders")
         _check_range("--bits", self.bits, 1, MAX_BITS)
+        _check_range("--instructions", self.instructions, 1, 1 << 40)
         _check_range("--levels", None if self.levels == "auto" else self.levels, 1, MAX_WIDTH)
         _check_range("--landmarks", self.landmarks, 0, MAX_LANDMARKS)
         _check_range("--seed", self.seed, 0, (1 << 32) - 1)
@@ -50,8 +54,8 @@ class Options:
 
     @property
     def budgeted(self) -> bool:
-        """Whether bits or flash are limited. If not, the encoder is also built to separate classes it has not seen."""
-        return self.bits is not None or self.flash_bytes is not None
+        """Whether anything is limited. If not, the encoder is also built to separate classes it has not seen."""
+        return any(limit is not None for limit in (self.bits, self.flash_bytes, self.instructions, self.ram_bytes))
 
     @property
     def flat_method(self) -> Method | None:
@@ -79,7 +83,9 @@ PRESETS: dict[Preset, dict[str, Any]] = {
 _BORDER_OPTIONS = "sampling", "solver", "border_options"
 
 
-def options_from(*, preset: Preset | None = None, flash: int | str | None = None, **keywords: Any) -> Options:
+def options_from(
+    *, preset: Preset | None = None, flash: int | str | None = None, ram: int | str | None = None, **keywords: Any
+) -> Options:
     """Build the options from a user's keywords, which override the preset.
 
     An option that only one method uses implies that method, and is refused with another method.
@@ -97,7 +103,11 @@ def options_from(*, preset: Preset | None = None, flash: int | str | None = None
         values.setdefault("method", "counted")
     if border_keywords and values["plan"] == "auto":
         values.setdefault("method", "borders")
-    options = Options(flash_bytes=None if flash is None else size_in_bytes(flash), **values)
+    options = Options(
+        flash_bytes=None if flash is None else size_in_bytes(flash),
+        ram_bytes=None if ram is None else size_in_bytes(ram, "--ram"),
+        **values,
+    )
     if "levels" in keywords and options.method != "counted":
         raise BitfleetError(f"--levels is for --method counted, not {options.method}")
     if unused := [name for name in border_keywords if not options.uses(name)]:
@@ -110,9 +120,9 @@ def _check_range(option: str, value: object, low: int, high: int) -> None:
         raise BitfleetError(f"{option} takes a whole number from {low} to {high}, not {value!r}")
 
 
-def size_in_bytes(size: int | str) -> int:
+def size_in_bytes(size: int | str, option: str = "--flash") -> int:
     """Parse a size such as 1500, "4k", "1.5 KiB" or "2M". "1k" is 1,024 bytes."""
     match = re.fullmatch(r"(\d{1,12}(?:\.\d+)?)\s*(?:([km])i?)?b?", str(size).strip().lower())
     if not match:
-        raise BitfleetError(f'--flash takes a size such as 1500, 4k or 1M, not "{size}"')
+        raise BitfleetError(f'{option} takes a size such as 1500, 4k or 1M, not "{size}"')
     return int(float(match[1]) * {None: 1, "k": 1 << 10, "m": 1 << 20}[match[2]])

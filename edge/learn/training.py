@@ -29,7 +29,9 @@ from bitfleet._edge.learn import validation
 from bitfleet._edge.learn.borders.trees import fit_tree
 from bitfleet._edge.learn.calibration import best_scale
 from bitfleet._edge.learn.encoder import codebook
-from bitfleet._edge.learn.encoder.candidates import Candidate, encoder_candidates
+from bitfleet._edge.learn.encoder.candidates import Candidate, encoder_candidates, quantised
+from bitfleet._edge.learn.encoder.pools import feature_pools
+from bitfleet._edge.learn.encoder.random_filters import MIN_WINDOW
 from bitfleet._edge.learn.incremental.exemplars import FoldResult, choose_exemplars
 from bitfleet._edge.learn.incremental.residual_fit import constant_tables
 from bitfleet._edge.learn.options import Options
@@ -78,12 +80,14 @@ def fit(dataset: Dataset, options: Options, progress: Progress | None = None, ke
     """Train a model on all rows. It reuses the encoder and codebook of `keep`, if given, so devices need no reflash."""
     classes, labels = _indexed_labels(dataset)
     split, meter = validation.split(dataset, labels, options.seed), ProgressMeter(progress)
-    task = TrainingTask(classes, labels, split, options if keep is None else _options_for_kept_encoder(options, keep))
+    options = options if keep is None else _options_for_kept_encoder(options, keep)
+    learns_encoder = keep is None and options.sensing == "learned" and not options.landmarks and len(classes) > 1
+    task = TrainingTask(classes, labels, split, options, learns_encoder and dataset.windows.shape[1] >= MIN_WINDOW)
     trainer = Trainer(task)
     # Trials run in parallel. With one BLAS thread each, their sums are the same on any number of cores.
     with threadpool_limits(1):
         meter.stage("Choosing features", 0.1)
-        candidates = _candidates(task, dataset, keep)
+        candidates = _candidates(trainer, dataset, keep)
         advance = meter.stage("Searching", 0.5)
         searching = task.needs_descent(candidates[0])
         params = search(trainer, candidates, advance) if searching else initial_hyperparameters(task, candidates)
@@ -107,7 +111,12 @@ def _options_for_kept_encoder(options: Options, keep: Model) -> Options:
     return replace(options, sensing="none", method="borders", compact=compact)
 
 
-def _candidates(task: TrainingTask, dataset: Dataset, keep: Model | None) -> list[Candidate]:
+def _candidates(trainer: Trainer, dataset: Dataset, keep: Model | None) -> list[Candidate]:
+    task, options = trainer.task, trainer.task.options
+    if task.selects_features:
+        frugal = options.instructions is not None or options.ram_bytes is not None
+        pools = budget.affordable(task, feature_pools(*quantised(dataset), task.labels, options.seed, frugal=frugal))
+        return list(trainer.selector.shortlist(pools, initial_hyperparameters(task, list(pools))))
     if keep is None:
         return encoder_candidates(dataset, task.labels, task.split, task.options, partial(budget.affordable, task))
     return budget.affordable(task, [Candidate(keep.encoder, keep.encoder.signal.quantise(dataset.windows)[0])])
@@ -162,7 +171,7 @@ def _fit_rows(
 
 def _fit_classifier(task: TrainingTask, encoder: Encoder, codes: Codes, labels: Ints) -> Tree:
     """Train counted tables, a tree or the trivial one-class classifier on the codes of a finished encoder."""
-    options, n_classes, max_bytes = task.options, len(task.classes), budget.classifier_bytes(task, encoder)
+    options, n_classes, max_bytes = task.options, len(task.classes), budget.classifier_limits(task, encoder)[0]
     if n_classes == 1:
         return Tree.from_tables(constant_tables())
     if options.flat_method == "counted":

@@ -7,11 +7,11 @@ from importlib.resources import files
 from pathlib import Path
 
 from bitfleet._edge.blob import image
+from bitfleet._edge.cost.ram import STACK_BYTES, ram_bytes, window_bytes
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.files import check_writable, write_atomically
 from bitfleet._edge.inference.model import Model
 from bitfleet._firmware_sim.export.intel_hex import intel_hex
-from bitfleet._firmware_sim.export.ram import STACK_BYTES, ram_bytes, window_bytes
 from bitfleet._firmware_sim.export.sensors import sensor_table, sensors_for
 from bitfleet._firmware_sim.export.sources import Sources, identifier
 from bitfleet._firmware_sim.export.units import takes_whole_units

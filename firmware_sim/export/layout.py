@@ -9,7 +9,9 @@ from bitfleet._edge.blob import codebook, encoder, landmarks, names, nodes, tabl
 from bitfleet._edge.blob.container import Section
 from bitfleet._edge.blob.encoder import WeightsForm
 from bitfleet._edge.blob.tables import TablesForm
+from bitfleet._edge.cost.ram import max_features, scratch_words
 from bitfleet._edge.fields import Key
+from bitfleet._edge.inference.blocks import Stage
 from bitfleet._edge.inference.hyperplanes import Hyperplanes
 from bitfleet._edge.inference.landmarks import Landmarks
 from bitfleet._edge.inference.model import Model
@@ -18,7 +20,6 @@ from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.frames import FrameKind
 from bitfleet._edge.link.range_coder import Codebook
 from bitfleet._firmware_sim.export.locations import Locations
-from bitfleet._firmware_sim.export.ram import max_features, scratch_words
 from bitfleet._firmware_sim.export.sensors import Sensor
 
 _NO_ARRAY = "{NULL, 0, 0}"
@@ -50,7 +51,7 @@ def layout_source(model: Model, image: bytes, name: str, sensors: Sequence[Senso
         "hop": signal.hop,
         "bits": model.bits,
         "scratch_words": scratch_words(model, classifier),
-        "max_features": max_features(model),
+        "max_features": max_features(model.encoder),
         "image_bytes": len(image),
         "image": "image",
         "names": _class_names(image) if classifier else None,
@@ -102,7 +103,7 @@ def _encode_function(model: Model, image: bytes) -> str:
 
 def _weights(model: Model, image: bytes) -> tuple[Locations, WeightsForm]:
     locations = Locations(image, Section.HYPERPLANES, encoder.read_hyperplanes, model.encoder.n_features)
-    return locations, WeightsForm(locations.scalars[encoder.WEIGHTS_FORM].value)
+    return locations, WeightsForm(locations.scalars[encoder.WEIGHTS_FORM[0]].value)
 
 
 def _structs(model: Model, image: bytes, classifier: bool) -> Iterator[_Struct]:
@@ -129,8 +130,10 @@ def _front_end(model: Model, image: bytes) -> Iterator[_Struct]:
             field: _array(locations, value) if isinstance(value, Key) else value
             for field, value in block.c_fields.items()
         }
-        yield _Struct(name, {"block": f"{{bf_measure_{name}, {heads[block.across_channels]}}}", **fields})
-        heads[block.across_channels] = f"&{name}.block"
+        yield _Struct(
+            name, {"block": f"{{bf_measure_{name}, {heads[(block.stage is Stage.ACROSS_CHANNELS)]}}}", **fields}
+        )
+        heads[(block.stage is Stage.ACROSS_CHANNELS)] = f"&{name}.block"
     yield _Struct(
         "features",
         {
@@ -162,9 +165,9 @@ def _hyperplanes(part: Hyperplanes, locations: Locations, form: WeightsForm) -> 
             "shift": 0 if seeded else locations.scalars[encoder.THRESHOLDS_SHIFT].value,
             "seed": f"{part.seed or 0}u",
             "dither": part.dither,
-            "weights": _NO_ARRAY if seeded else _array(locations, encoder.WEIGHTS),
+            "weights": _NO_ARRAY if seeded else _array(locations, encoder.WEIGHTS[0]),
             "thresholds": _NO_ARRAY if seeded else _array(locations, encoder.THRESHOLDS),
-            "mask": _array(locations, encoder.MASK) if WeightsForm.MASKED in form else _NO_ARRAY,
+            "mask": _array(locations, encoder.MASK[0]) if WeightsForm.MASKED in form else _NO_ARRAY,
         },
     )
 

@@ -11,10 +11,10 @@ from string import Template
 import numpy as np
 
 from bitfleet._edge.arrays import Array
+from bitfleet._edge.cost.ram import ram_bytes
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._firmware_sim.export.layout import layout_source
-from bitfleet._firmware_sim.export.ram import ram_bytes
 from bitfleet._firmware_sim.export.sensors import Sensor
 
 _TEST_VECTORS = 8

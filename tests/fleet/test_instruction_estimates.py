@@ -3,9 +3,9 @@ from fleets import small_model
 from models import random_model, random_samples
 
 from benchmarks.cortex import profile
+from bitfleet._edge.cost.instructions import instructions
 from bitfleet._edge.inference.blocks import Bands, Envelopes, FeatureConfig, Pairs, Segments, Statistics
 from bitfleet._edge.link.frames import FrameKind
-from bitfleet._firmware_sim.instructions import instructions
 from bitfleet._firmware_sim.policy import FRAME_KINDS
 
 

@@ -9,30 +9,46 @@ from typing import TypeVar
 
 import numpy as np
 
-from bitfleet._edge.arrays import Ints, Samples
+from bitfleet._edge.arrays import Flags, Ints, Samples
 from bitfleet._edge.inference.blocks.bands import Bands, measure_bands
-from bitfleet._edge.inference.blocks.block import NORM_ROWS, Batch, Block, lane_rows
+from bitfleet._edge.inference.blocks.block import NORM_ROWS, Batch, Block, BlockInput, Stage, Work, lane_rows
 from bitfleet._edge.inference.blocks.envelopes import Envelopes, measure_envelopes
+from bitfleet._edge.inference.blocks.filters import Filters, measure_filters
+from bitfleet._edge.inference.blocks.octaves import Octaves
 from bitfleet._edge.inference.blocks.pairs import Pairs, measure_pairs
 from bitfleet._edge.inference.blocks.segments import Segments, measure_segments
 from bitfleet._edge.inference.blocks.statistics import Statistics, measure_statistics
 from bitfleet._edge.kernels.jit import kernel
 from bitfleet._edge.kernels.simd import LANES
 
-__all__ = ["Bands", "Block", "Envelopes", "FeatureConfig", "Pairs", "Segments", "Statistics"]
+__all__ = [
+    "Bands",
+    "Block",
+    "BlockInput",
+    "Envelopes",
+    "FeatureConfig",
+    "Filters",
+    "Octaves",
+    "Pairs",
+    "Segments",
+    "Stage",
+    "Statistics",
+    "Work",
+]
 
 B = TypeVar("B", bound=Block)
 
-BLOCK_TYPES: tuple[type[Block], ...] = (Statistics, Segments, Envelopes, Bands, Pairs)
-"""In the order in which they run. `Statistics` comes first, because it scales the samples for the others."""
-_STATISTICS, _SEGMENTS, _ENVELOPES, _BANDS, _PAIRS = range(len(BLOCK_TYPES))
+BLOCK_TYPES: tuple[type[Block], ...] = (Octaves, Statistics, Segments, Envelopes, Bands, Pairs, Filters)
+"""In the order in which they run. `Statistics` scales the samples for the blocks that follow it."""
+_, _STATISTICS, _SEGMENTS, _ENVELOPES, _BANDS, _PAIRS, _FILTERS = range(len(BLOCK_TYPES))
 
 
 @dataclass(frozen=True)
 class FeatureConfig:
     """The blocks of a front end. Make one with `of`.
 
-    Measurements are numbered channel by channel, and within a channel block by block. Those across channels come last.
+    The filter bank's measurements come first, and those across channels last. Between them, measurements are numbered
+    channel by channel, and within a channel block by block.
     """
 
     blocks: tuple[Block, ...]
@@ -54,15 +70,52 @@ class FeatureConfig:
 
     def indices(self, n_channels: int) -> Iterator[tuple[Block, Ints]]:
         """Each block with the numbers of its measurements, shaped as `Block.shape` says."""
-        per_channel = sum(len(block.names) for block in self.blocks if not block.across_channels)
-        column, first = 0, n_channels * per_channel
+        per_channel = sum(len(block.names) for block in self.blocks if block.stage is Stage.EACH_CHANNEL)
+        column = self.block(Octaves).count(n_channels)
+        next_number = {Stage.STREAMING: 0, Stage.ACROSS_CHANNELS: column + n_channels * per_channel}
         for block in self.blocks:
-            if block.across_channels:
-                yield block, first + np.arange(block.count(n_channels)).reshape(block.shape(n_channels))
-                first += block.count(n_channels)
-            else:
+            if block.stage is Stage.EACH_CHANNEL:
                 yield block, per_channel * np.arange(n_channels)[:, None] + column + np.arange(len(block.names))
                 column += len(block.names)
+            else:
+                count = block.count(n_channels)
+                yield block, next_number[block.stage] + np.arange(count).reshape(block.shape(n_channels))
+                next_number[block.stage] += count
+
+    def channels(self, n_channels: int) -> Flags:
+        """Which channels each measurement reads, shaped (measurements, channels)."""
+        used = np.empty((self.count(n_channels), n_channels), np.bool_)
+        for block, indices in self.indices(n_channels):
+            used[indices.ravel()] = block.channels(n_channels)
+        return used
+
+    def work(self, window: int, n_channels: int) -> Iterator[Work]:
+        """All that a device may have to compute or store for these blocks."""
+        numbers = {block: indices.ravel() for block, indices in self.indices(n_channels)}
+        channels, levels = self.channels(n_channels), self.block(Octaves).levels
+        for block in self.blocks:
+            # Every block reads what the filter bank leaves, and most read the samples as the statistics scale them.
+            served = [block] if not isinstance(block, Octaves | Statistics) else self.blocks
+            if isinstance(block, Statistics):
+                served = [each for each in served if each.needs_statistics and each.stage is not Stage.STREAMING]
+            length = window if block.stage is Stage.STREAMING else window >> levels
+            if instructions := block.channel_instructions(length):
+                dependent = np.concatenate([numbers[each] for each in served])
+                yield from (Work(instructions, 0, dependent[used]) for used in channels[dependent].T)
+            for each in block.work(length, n_channels):
+                yield each._replace(measurements=numbers[block][each.measurements])
+
+    def pruned(self, kept: Flags, n_channels: int) -> tuple["FeatureConfig", Flags]:
+        """The least blocks that give the `kept` measurements, and which of their own measurements those are."""
+        blocks, stays = list[Block](), np.empty_like(kept)
+        for block, indices in self.indices(n_channels):
+            if isinstance(block, Octaves):
+                least, stays[indices] = block.only(self.channels(n_channels)[kept].any(axis=0)), True
+                blocks.append(least)
+            else:
+                smaller, stays[indices] = block.pruned(kept[indices])
+                blocks.append(smaller)
+        return FeatureConfig.of(*blocks), kept[stays]
 
     def names(self, n_channels: int) -> list[str]:
         """What each measurement is."""
@@ -76,18 +129,23 @@ class FeatureConfig:
         n_channels = samples.shape[2]
         if n_channels not in self._programs:
             self._programs[n_channels] = self._program(n_channels)
-        return _measure(np.ascontiguousarray(samples), *self._programs[n_channels])
+        samples, first = np.ascontiguousarray(samples), self.blocks[0]
+        if not isinstance(first, Octaves):
+            return _measure(samples, *self._programs[n_channels])
+        octaves, rest = first.split(samples)
+        return np.concatenate([octaves, _measure(rest, *self._programs[n_channels])])
 
     def _program(self, n_channels: int) -> tuple[Ints, Ints]:
         """The blocks as the kernel takes them, and the number of each measurement that they write.
 
         A block is its type, its count of measurements, its count of parameters, and those parameters.
         """
+        buffered = {block: each for block, each in self.indices(n_channels) if block.stage is not Stage.STREAMING}
         program = [
             (BLOCK_TYPES.index(type(block)), block.count(n_channels), len(block.parameters), *block.parameters)
-            for block in self.blocks
+            for block in buffered
         ]
-        order = [indices.ravel() for _, indices in self.indices(n_channels)]
+        order = [indices.ravel() - self.block(Octaves).count(n_channels) for indices in buffered.values()]
         return np.concatenate(program, dtype=np.int64), np.concatenate(order).astype(np.uint32)
 
 
@@ -103,6 +161,8 @@ def _run_block(block_type: int, parameters: Ints, batch: Batch, out: Ints) -> No
         measure_bands(parameters, batch, out)
     elif block_type == _PAIRS:
         measure_pairs(parameters, batch, out)
+    elif block_type == _FILTERS:
+        measure_filters(parameters, batch, out)
 
 
 @kernel

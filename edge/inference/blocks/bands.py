@@ -1,15 +1,25 @@
 """The log magnitude of frequency bands, summed over overlapping Hann windows as in Welch's method."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from bitfleet._edge.arrays import Flags, Ints
+from bitfleet._edge.arrays import Ints
 from bitfleet._edge.errors import BlobError
 from bitfleet._edge.fields import Key, Reader, Writer
-from bitfleet._edge.inference.blocks.block import GAIN, MEAN, PEAK_BITS, Batch, Block, lane_rows
+from bitfleet._edge.inference.blocks.block import (
+    GAIN,
+    MEAN,
+    PEAK_BITS,
+    Batch,
+    Block,
+    BlockInput,
+    Work,
+    lane_rows,
+)
 from bitfleet._edge.inference.blocks.fixed_point import OCTAVE, log2, sine
 from bitfleet._edge.kernels.jit import kernel
 from bitfleet._edge.kernels.simd import LANES, load, store, zeros
@@ -19,7 +29,7 @@ MAX_SIZE = 1024
 MAX_TRANSFORMS = 64  # in all slices together
 
 _EDGES = Key("a band's edge")
-_WINDOWING_INSTRUCTIONS, _STAGE_INSTRUCTIONS = 160, 6  # for each point of a transform
+_WINDOWING_INSTRUCTIONS, _STAGE_INSTRUCTIONS = 50, 9  # for each point of a transform
 
 
 @dataclass(frozen=True)
@@ -58,8 +68,8 @@ class Bands(Block):
             writer.array(self.edges)
 
     @classmethod
-    def read(cls, reader: Reader, window: int, scaled: bool) -> Self:
-        bands = reader.uint("the number of bands", 0, MAX_BANDS if scaled else 0)
+    def read(cls, reader: Reader, given: BlockInput) -> Self:
+        bands = reader.uint("the number of bands", 0, MAX_BANDS if given.scaled else 0)
         if not bands:
             return cls()
         size = 1 << reader.uint("the log of the transform's length", 2, MAX_SIZE.bit_length() - 1)
@@ -70,13 +80,13 @@ class Bands(Block):
             raise BlobError("the bands' edges must rise")
         return cls(tuple(edges.tolist()), size, transforms, slices)
 
-    def scratch_words(self, n_channels: int) -> int:
+    def scratch_words(self, window: int, n_channels: int) -> int:
         return self.size + self.bands
 
-    def instructions(self, window: int, kept: Flags) -> float:
-        spectra = int(kept.reshape(-1, self.bands).any(axis=1).sum())
+    def work(self, window: int, n_channels: int) -> Iterator[Work]:
         per_point = _WINDOWING_INSTRUCTIONS + _STAGE_INSTRUCTIONS * math.log2(self.size)
-        return spectra * self.transforms * self.size * per_point
+        for spectrum in np.arange(self.count(n_channels)).reshape(-1, self.bands):
+            yield Work(self.transforms * self.size * per_point, 0, spectrum)
 
 
 @kernel

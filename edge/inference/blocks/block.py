@@ -5,7 +5,9 @@ than 32 bits, even for 4,096 samples at full scale. Sums are kept in 32 bits her
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import astuple, dataclass
+from enum import IntEnum
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -21,6 +23,32 @@ NORM_WORDS = 3
 """What the C runtime keeps of a channel's norms: BF_NORM_WORDS."""
 
 
+class Stage(IntEnum):
+    """When a block runs, which is also the order of the measurements."""
+
+    STREAMING = 0  # as the samples arrive
+    EACH_CHANNEL = 1
+    ACROSS_CHANNELS = 2
+
+
+class BlockInput(NamedTuple):
+    """What a block is given, which bounds its fields."""
+
+    window: int
+    n_channels: int
+    scaled: bool = False
+    """Whether `Statistics` scales the samples, which some blocks need."""
+
+
+class Work(NamedTuple):
+    """Something that a device must compute or store if any of these measurements is kept."""
+
+    instructions: float
+    """On a Cortex-M0+, for each window."""
+    flash_bytes: float
+    measurements: Ints
+
+
 @dataclass(frozen=True)
 class Block(ABC):
     """One kind of measurement. With its default fields a block is empty, or as near to that as it can be.
@@ -29,7 +57,9 @@ class Block(ABC):
     `bf_measure_NAME`, where NAME is the class's name in lower case.
     """
 
-    across_channels: ClassVar[bool] = False
+    stage: ClassVar[Stage] = Stage.EACH_CHANNEL
+    needs_statistics: ClassVar[bool] = True
+    """Whether `Statistics` must have run on the channels that it measures."""
 
     @property
     @abstractmethod
@@ -60,17 +90,29 @@ class Block(ABC):
             writer.uint(value)
 
     @classmethod
-    @abstractmethod
-    def read(cls, reader: Reader, window: int, scaled: bool) -> Self:
-        """Read and check its fields. `scaled` says whether `Statistics` scales the samples, which some blocks need."""
+    def read(cls, reader: Reader, given: BlockInput) -> Self:
+        """Read and check its fields. The orders of `Statistics` are read with the front end's form instead."""
+        raise NotImplementedError
 
-    def scratch_words(self, n_channels: int) -> int:
+    def scratch_words(self, window: int, n_channels: int) -> int:
         """The 32-bit words of RAM that its C function needs."""
         return 0
 
-    @abstractmethod
-    def instructions(self, window: int, kept: Flags) -> float:
-        """About what a window costs on a Cortex-M0+. `kept` has its `shape`, and marks the measurements in use."""
+    def channels(self, n_channels: int) -> Flags:
+        """Which channels each measurement reads, shaped (measurements, channels)."""
+        return np.repeat(np.eye(n_channels, dtype=np.bool_), len(self.names), axis=0)
+
+    def channel_instructions(self, window: int) -> float:
+        """What it costs on a Cortex-M0+ for each channel that is in use."""
+        return 0
+
+    def work(self, window: int, n_channels: int) -> Iterator[Work]:
+        """Its other costs. The measurements are numbered within the block."""
+        return iter(())
+
+    def pruned(self, kept: Flags) -> tuple[Self, Flags]:
+        """The least block that has the `kept` measurements, and which of this one's it has. Both masks have `shape`."""
+        return self if kept.any() else type(self)(), np.full(kept.shape, kept.any())
 
 
 class Batch(NamedTuple):

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Self
 
-from bitfleet._edge.arrays import Flags, Ints
+from bitfleet._edge.arrays import Ints
 from bitfleet._edge.fields import Reader
-from bitfleet._edge.inference.blocks.block import ENERGY, Batch, Block
+from bitfleet._edge.inference.blocks.block import ENERGY, Batch, Block, BlockInput
 from bitfleet._edge.inference.blocks.fixed_point import log2, log_root
 from bitfleet._edge.inference.blocks.segments import INSTRUCTIONS_PER_SAMPLE
 from bitfleet._edge.kernels.jit import kernel
@@ -21,11 +21,11 @@ class Envelopes(Block):
         return ("envelope",) * self.segments
 
     @classmethod
-    def read(cls, reader: Reader, window: int, scaled: bool) -> Self:
-        return cls(reader.uint("the number of envelopes", 0, window if scaled else 0))
+    def read(cls, reader: Reader, given: BlockInput) -> Self:
+        return cls(reader.uint("the number of envelopes", 0, given.window if given.scaled else 0))
 
-    def instructions(self, window: int, kept: Flags) -> float:
-        return INSTRUCTIONS_PER_SAMPLE * window * len(kept)
+    def channel_instructions(self, window: int) -> float:
+        return INSTRUCTIONS_PER_SAMPLE * window
 
 
 @kernel

@@ -1,5 +1,6 @@
 """For each pair of channels, their correlation and how far the first leads the second."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from bitfleet._edge.arrays import Flags, Ints
 from bitfleet._edge.fields import Reader
-from bitfleet._edge.inference.blocks.block import ENERGY, NORM_WORDS, Batch, Block
+from bitfleet._edge.inference.blocks.block import ENERGY, NORM_WORDS, Batch, Block, BlockInput, Stage, Work
 from bitfleet._edge.inference.blocks.fixed_point import ratio
 from bitfleet._edge.kernels.jit import kernel
 from bitfleet._edge.kernels.simd import LANES, load, store, zeros
@@ -17,7 +18,7 @@ _INSTRUCTIONS_PER_SAMPLE = 58
 
 @dataclass(frozen=True)
 class Pairs(Block):
-    across_channels: ClassVar[bool] = True
+    stage: ClassVar[Stage] = Stage.ACROSS_CHANNELS
 
     lag: int = 0
     """The delay, in samples, at which the lead is measured. 0 measures no pairs."""
@@ -30,15 +31,20 @@ class Pairs(Block):
         return n_channels * (n_channels - 1) // 2, len(self.names)
 
     @classmethod
-    def read(cls, reader: Reader, window: int, scaled: bool) -> Self:
-        return cls(reader.uint("the lag", 0, window - 1 if scaled else 0))
+    def read(cls, reader: Reader, given: BlockInput) -> Self:
+        return cls(reader.uint("the lag", 0, given.window - 1 if given.scaled else 0))
 
-    def scratch_words(self, n_channels: int) -> int:
+    def scratch_words(self, window: int, n_channels: int) -> int:
         """Every channel's norms must be kept, where the other blocks need only the latest."""
         return NORM_WORDS * (n_channels - 1)
 
-    def instructions(self, window: int, kept: Flags) -> float:
-        return _INSTRUCTIONS_PER_SAMPLE * window * int(kept.any(axis=1).sum())
+    def channels(self, n_channels: int) -> Flags:
+        first, second = np.eye(n_channels, dtype=np.bool_)[np.array(np.triu_indices(n_channels, 1))]
+        return np.repeat(first | second, len(self.names), axis=0)
+
+    def work(self, window: int, n_channels: int) -> Iterator[Work]:
+        for pair in np.arange(self.count(n_channels)).reshape(self.shape(n_channels)):
+            yield Work(_INSTRUCTIONS_PER_SAMPLE * window, 0, pair)
 
 
 @kernel

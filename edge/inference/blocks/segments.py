@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Self
 
-from bitfleet._edge.arrays import Flags, Ints
+from bitfleet._edge.arrays import Ints
 from bitfleet._edge.fields import Reader
-from bitfleet._edge.inference.blocks.block import Batch, Block, lane_rows
+from bitfleet._edge.inference.blocks.block import Batch, Block, BlockInput, lane_rows
 from bitfleet._edge.inference.blocks.fixed_point import quotient
 from bitfleet._edge.kernels.jit import kernel
 from bitfleet._edge.kernels.simd import LANES, load, store, zeros
@@ -25,11 +25,11 @@ class Segments(Block):
         return ("segment",) * self.segments
 
     @classmethod
-    def read(cls, reader: Reader, window: int, scaled: bool) -> Self:
-        return cls(reader.uint("the number of segments", 0, window), bool(reader.uint("the centring flag", 0, 1)))
+    def read(cls, reader: Reader, given: BlockInput) -> Self:
+        return cls(reader.uint("the number of segments", 0, given.window), bool(reader.uint("the centring flag", 0, 1)))
 
-    def instructions(self, window: int, kept: Flags) -> float:
-        return INSTRUCTIONS_PER_SAMPLE * window * len(kept) * bool(self.segments)
+    def channel_instructions(self, window: int) -> float:
+        return INSTRUCTIONS_PER_SAMPLE * window
 
 
 @kernel

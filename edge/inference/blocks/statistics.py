@@ -1,11 +1,22 @@
 """Summary statistics of each channel, and of its first differences."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
+
 from bitfleet._edge.arrays import Flags, Ints
-from bitfleet._edge.fields import Reader
-from bitfleet._edge.inference.blocks.block import ENERGY, GAIN, MEAN, NORM_WORDS, PEAK_BITS, Batch, Block
+from bitfleet._edge.inference.blocks.block import (
+    ENERGY,
+    GAIN,
+    MEAN,
+    NORM_WORDS,
+    PEAK_BITS,
+    Batch,
+    Block,
+    Work,
+)
 from bitfleet._edge.inference.blocks.fixed_point import OCTAVE, log2, log_root, quotient, ratio
 from bitfleet._edge.inference.blocks.segments import INSTRUCTIONS_PER_SAMPLE, segment_means
 from bitfleet._edge.kernels.jit import kernel
@@ -27,18 +38,20 @@ class Statistics(Block):
     def names(self) -> tuple[str, ...]:
         return (*_NAMES, *(f"difference {name}" for name in _NAMES))[: max(1, _ROWS * self.orders)]
 
-    @classmethod
-    def read(cls, reader: Reader, window: int, scaled: bool = False) -> Self:
-        return cls(reader.uint("the orders of statistics", 0, 2))
-
-    def scratch_words(self, n_channels: int) -> int:
+    def scratch_words(self, window: int, n_channels: int) -> int:
         return NORM_WORDS
 
-    def instructions(self, window: int, kept: Flags) -> float:
-        if not self.orders:
-            return INSTRUCTIONS_PER_SAMPLE * window * len(kept)
-        differences = int(kept[:, _ROWS:].any(axis=1).sum())
-        return _INSTRUCTIONS_PER_SAMPLE * window * (len(kept) + differences)
+    def channel_instructions(self, window: int) -> float:
+        return (_INSTRUCTIONS_PER_SAMPLE if self.orders else INSTRUCTIONS_PER_SAMPLE) * window
+
+    def work(self, window: int, n_channels: int) -> Iterator[Work]:
+        for channel in np.arange(self.count(n_channels)).reshape(self.shape(n_channels)) if self.orders == 2 else ():
+            yield Work(_INSTRUCTIONS_PER_SAMPLE * window, 0, channel[_ROWS:])
+
+    def pruned(self, kept: Flags) -> tuple[Self, Flags]:
+        """The samples' own statistics stay, since other blocks need them."""
+        least = type(self)(min(self.orders, 1 + bool(kept[:, _ROWS:].any())))
+        return least, np.broadcast_to(np.arange(kept.shape[1]) < len(least.names), kept.shape)
 
 
 @kernel

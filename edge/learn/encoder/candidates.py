@@ -9,10 +9,11 @@ import numpy as np
 from bitfleet._edge.arrays import Features, Floats, Ints, Samples
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.evaluation.dataset import Dataset
-from bitfleet._edge.inference.blocks import Bands
+from bitfleet._edge.inference.blocks import Bands, Filters
 from bitfleet._edge.inference.encoder import Encoder
 from bitfleet._edge.inference.features import FrontEnd
 from bitfleet._edge.inference.hyperplanes import MAX_WEIGHTS, Hyperplanes
+from bitfleet._edge.inference.signal import Signal
 from bitfleet._edge.kernels.parallel import in_chunks, parallel_map
 from bitfleet._edge.learn.encoder import front_ends
 from bitfleet._edge.learn.encoder.landmarks import fit_landmarks
@@ -23,7 +24,7 @@ from bitfleet._edge.learn.validation import Split, balanced_sample
 
 _DEFAULT_RANDOM_BITS = 128
 _COMPARISON_ROWS = 1600  # front ends are compared on at most this many
-_NO_SPECTRUM_PENALTY = 0.03  # added to a front end's error, since without a spectrum it may miss a class taught later
+NO_SPECTRUM_PENALTY = 0.03  # added to a front end's error, since without a spectrum it may miss a class taught later
 _MIN_COLUMNS_TO_POOL = 128  # tabular data with more columns than this may gain by pooling them
 
 
@@ -43,12 +44,27 @@ class Candidate:
         )
         return features
 
+    @property
+    def n_general_features(self) -> int:
+        """How many of the first features are not filters', which are chosen for the known classes alone."""
+        front_end = self.encoder.front_end
+        n_filters = front_end.config.block(Filters).count(self.encoder.signal.n_channels)
+        return self.encoder.n_features - int(front_end.kept[len(front_end.kept) - n_filters :].sum())
+
     @cached_property
     def inputs(self) -> Floats:
         """The inputs of `tune`: the sign bits if the hyperplanes are fixed, or else the standardised features."""
         if self.encoder.hyperplanes is None:
             return self.features / np.float32(FEATURE_STD)
         return signs(self.encoder.codes(self.features), self.encoder.bits)
+
+
+def quantised(dataset: Dataset, *, raw: bool = False) -> tuple[Signal, Samples]:
+    """The signal that suits the data, and all the windows in its counts."""
+    signal, samples = fit_signal(dataset, raw=raw), np.empty(dataset.windows.shape, np.int16)
+    piece = max(1, (1 << 20) // samples[0].size)
+    in_chunks(lambda rows: np.copyto(samples[rows], signal.quantise(dataset.windows[rows])[0]), len(samples), piece)
+    return signal, samples
 
 
 def encoder_candidates(
@@ -59,10 +75,7 @@ def encoder_candidates(
     affordable: Callable[[list[Candidate]], list[Candidate]],
 ) -> list[Candidate]:
     """The encoders that are worth training, the most promising first. `affordable` drops those over the budget."""
-    signal = fit_signal(dataset, raw=options.sensing == "gaussian")
-    samples = np.empty(dataset.windows.shape, np.int16)
-    piece = max(1, (1 << 20) // samples[0].size)
-    in_chunks(lambda rows: np.copyto(samples[rows], signal.quantise(dataset.windows[rows])[0]), len(samples), piece)
+    signal, samples = quantised(dataset, raw=options.sensing == "gaussian")
 
     def candidate(front_end: FrontEnd) -> Candidate:
         return Candidate(_with_fixed_stages(Encoder(signal, front_end, None), samples, labels, options), samples)
@@ -80,7 +93,7 @@ def encoder_candidates(
         )
         if not options.budgeted:
             errors = [
-                row_errors + _NO_SPECTRUM_PENALTY * (not encoder.front_end.config.block(Bands).edges)
+                row_errors + NO_SPECTRUM_PENALTY * (not encoder.front_end.config.block(Bands).edges)
                 for row_errors, encoder in zip(errors, encoders, strict=True)
             ]
         shortlist = [shortlist[i] for i in front_ends.shortlist(errors)]

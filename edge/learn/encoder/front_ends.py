@@ -26,45 +26,47 @@ def candidates(signal: Signal, samples: Samples, *, exact: bool) -> list[FrontEn
         rows = subsampled(FeatureConfig.of().measure(samples).T)
         return list(_for_tabular_data(signal, rows, exact))
     subset = samples[:: 1 + len(samples) // 4096]
-    front_ends = []
-    for config in _configs(signal.window, signal.n_channels):
-        if config.count(signal.n_channels) <= MAX_MEASUREMENTS:
-            rows = config.measure(subset).T.astype(np.float64)
-            wanted = informative(config, signal.n_channels)
-            front_ends.append(fit_front_end(config, rows, _varying(rows, wanted), exact=exact))
-    return front_ends
+    configs = dict.fromkeys(named_configs(signal.window, signal.n_channels).values())
+    return [
+        fitted(config, subset, exact=exact) for config in configs if config.count(signal.n_channels) <= MAX_MEASUREMENTS
+    ]
 
 
-def _varying(rows: Floats, wanted: Flags) -> Flags:
+def fitted(config: FeatureConfig, samples: Samples, *, exact: bool) -> FrontEnd:
+    """A front end with every useful measurement of these blocks, standardised on these windows."""
+    rows = config.measure(samples).T.astype(np.float64)
+    return fit_front_end(config, rows, varying(rows, informative(config, samples.shape[2])), exact=exact)
+
+
+def varying(rows: Floats | Ints, wanted: Flags) -> Flags:
     """The wanted measurements that are not constant, or all the wanted ones if every one is constant."""
-    varying: Flags = wanted & (np.ptp(rows, axis=0) > 0)
-    return varying if varying.any() else wanted
+    varies: Flags = wanted & (np.ptp(rows, axis=0) > 0)
+    return varies if varies.any() else wanted
 
 
-def _configs(window: int, channels: int) -> Iterator[FeatureConfig]:
+def named_configs(window: int, channels: int) -> dict[str, FeatureConfig]:
     """The feature configurations to try, the default first."""
+    of = FeatureConfig.of
     if window < 8:
-        yield FeatureConfig.of(Statistics(1), Segments(window))
-        yield FeatureConfig.of(Segments(window))
-        return
+        return {"shape": of(Statistics(1), Segments(window)), "samples": of(Segments(window))}
     moments = Statistics(2), Pairs(max(1, window // 64) if 1 < channels <= _MAX_PAIRED_CHANNELS else 0)
     few_bands, many_bands = (6, 16) if channels > 2 else (16, 40)
-    default_blocks = *moments, _bands(window, few_bands, window)
-    yield FeatureConfig.of(*default_blocks)
-    yield FeatureConfig.of(*moments)
+    usual = *moments, bands(window, few_bands, window)
+    configs = {"usual": of(*usual), "moments": of(*moments)}
     if window >= 64:
-        yield FeatureConfig.of(*moments, _bands(window, many_bands, window // 2))
+        configs["fine spectrum"] = of(*moments, bands(window, many_bands, window // 2))
     if window >= 256:
-        yield FeatureConfig.of(Statistics(1), _bands(window, few_bands, window // 8, slices=4))
-        yield FeatureConfig.of(Statistics(1), _bands(window, few_bands, window // 16, slices=8 if channels <= 2 else 2))
+        configs["spectrogram"] = of(Statistics(1), bands(window, few_bands, window // 8, slices=4))
+        configs["fine spectrogram"] = of(
+            Statistics(1), bands(window, few_bands, window // 16, 8 if channels <= 2 else 2)
+        )
     coarse, fine = min(window // 2, 8 if channels > 2 else 16), min(window, max(16, 192 // channels))
-    yield FeatureConfig.of(*default_blocks, Segments(coarse, centred=True), Envelopes(coarse // 2))
-    yield FeatureConfig.of(Statistics(1), Segments(min(fine, 3 * coarse), centred=True))
-    for segments in sorted({coarse, min(fine, 3 * coarse), fine}):
-        yield FeatureConfig.of(Segments(segments))
+    configs["timing"] = of(*usual, Segments(coarse, centred=True), Envelopes(coarse // 2))
+    configs["fine shape"] = of(Statistics(1), Segments(min(fine, 3 * coarse), centred=True))
+    return configs | {f"{count} means": of(Segments(count)) for count in sorted({coarse, min(fine, 3 * coarse), fine})}
 
 
-def _bands(window: int, count: int, span: int, slices: int = 1) -> Bands:
+def bands(window: int, count: int, span: int, slices: int = 1) -> Bands:
     """Log-spaced frequency bands, from FFTs of about `span` samples that overlap by half."""
     size = min(MAX_SIZE, 1 << max(3, round(np.log2(span))))
     transforms = min(max(1, round((2 * window / size - 1) / slices)), MAX_TRANSFORMS // slices)
@@ -76,7 +78,7 @@ def _bands(window: int, count: int, span: int, slices: int = 1) -> Bands:
 def _for_tabular_data(signal: Signal, rows: Floats, exact: bool) -> Iterator[FrontEnd]:
     """Front ends for tabular data: one that standardises each column, and one that keeps their relative scales."""
     all_columns = np.ones(rows.shape[1], np.bool_)
-    kept = all_columns if exact else _varying(rows, all_columns)
+    kept = all_columns if exact else varying(rows, all_columns)
     for units in None, signal.scales:
         front_end = fit_front_end(FeatureConfig.of(), rows, kept, units=units, exact=exact)
         if not exact and len(front_end) > _MAX_FEATURES:

@@ -1,12 +1,16 @@
-"""Dividing the flash budget among the parts of a model.
+"""Dividing the budgets of flash, instructions and RAM among the parts of a model.
 
-Every size here is an upper bound, so a model that is trained in the resulting shape always fits.
+Every cost here is an upper bound, so a model that is trained in the resulting shape always fits.
 """
 
+import math
 from dataclasses import replace
+from typing import NamedTuple, TypeVar
 
 from bitfleet._edge.blob import sizes
 from bitfleet._edge.blob.nodes import count_inputs
+from bitfleet._edge.cost import instructions
+from bitfleet._edge.cost.ram import planned_ram_bytes
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.inference.encoder import Encoder
 from bitfleet._edge.inference.hyperplanes import MAX_WEIGHTS
@@ -14,68 +18,87 @@ from bitfleet._edge.learn.borders import trees
 from bitfleet._edge.learn.compress import shrink
 from bitfleet._edge.learn.encoder import codebook
 from bitfleet._edge.learn.encoder.candidates import Candidate
+from bitfleet._edge.learn.encoder.pools import Pool
 from bitfleet._edge.learn.search.task import Hyperparameters, TrainingTask
 from bitfleet._edge.learn.tables.shape import Shape, min_tables_bytes, tables_within
 
+C = TypeVar("C", bound=Candidate)
 
-def affordable(task: TrainingTask, candidates: list[Candidate]) -> list[Candidate]:
-    """The candidates that fit the budget. If none does, the error names the smallest budget that would work."""
-    flash, bits = task.options.flash_bytes, task.options.bits
-    if task.options.sensing == "none" and bits is not None:
+_ENCODER_SHARE = 0.9  # of the instructions; tables are cheap
+_OPTIONS = ("flash", "bytes"), ("instructions", "instructions"), ("ram", "bytes")  # in the order of a cost's fields
+
+
+class Cost(NamedTuple):
+    flash_bytes: float
+    instructions: float
+    ram_bytes: float
+
+    def is_within(self, limit: "Cost") -> bool:
+        return all(amount <= most for amount, most in zip(self, limit, strict=True))
+
+
+def affordable(task: TrainingTask, candidates: list[C]) -> list[C]:
+    """The candidates that fit the budgets. If none does, the error names the smallest budget that would work."""
+    options, limit = task.options, _limit(task)
+    if options.sensing == "none" and options.bits is not None:
         min_bits = min(candidate.encoder.bits for candidate in candidates)
-        if not (candidates := [candidate for candidate in candidates if candidate.encoder.bits <= bits]):
+        if not (candidates := [candidate for candidate in candidates if candidate.encoder.bits <= options.bits]):
             raise BitfleetError(f"--sensing none sends 16 bits a feature, so at least {min_bits} here; raise --bits")
-    minimums = [min_flash(task, candidate) for candidate in candidates]  # this reads the plan, so a bad one fails early
-    if flash is not None and min(minimums) > flash:
-        # A larger image has longer length fields, so measure again with a budget of about the right size.
-        larger = replace(task, options=replace(task.options, flash_bytes=min(minimums)))
-        needed = min(min_flash(larger, candidate) for candidate in candidates)
-        raise BitfleetError(f"--flash {flash} is too small for this data; the smallest that works is {needed} bytes")
-    return [candidate for candidate, size in zip(candidates, minimums, strict=True) if flash is None or size <= flash]
+    costs = {each: min_cost(task, each) for each in candidates}  # this reads the plan, so a bad one fails early
+    # Each budget is held against the candidates that the earlier ones have left, so the figure in an error works.
+    for index, (option, unit) in reversed(list(enumerate(_OPTIONS))):
+        if (least := min(cost[index] for cost in costs.values())) > limit[index]:
+            if option == "flash":  # a larger image has longer length fields, so measure again at about the right size
+                larger = replace(task, options=replace(options, flash_bytes=int(least)))
+                least = min(min_cost(larger, candidate).flash_bytes for candidate in costs)
+            raise BitfleetError(
+                f"--{option} {limit[index]} is too small for this data; the smallest that works is {math.ceil(least)} {unit}"
+            )
+        costs = {candidate: cost for candidate, cost in costs.items() if cost[index] <= limit[index]}
+    return list(costs)
 
 
-def min_flash(task: TrainingTask, candidate: Candidate) -> int:
-    """The smallest flash in which training on this candidate succeeds."""
-    if task.learns_hyperplanes(candidate):
-        shape = _min_shape(task, candidate)
-        return _encoder_bytes(task, candidate, shape) + _min_classifier_bytes(task, shape.bits)
-    encoder = candidate.encoder
-    return _fixed_bytes(task, encoder, encoder.bits) + _min_classifier_bytes(task, count_inputs(encoder))
+def is_affordable(task: TrainingTask, candidate: Candidate) -> bool:
+    return min_cost(task, candidate).is_within(_limit(task))
 
 
-def classifier_bytes(task: TrainingTask, encoder: Encoder) -> int | None:
-    """The bytes that a finished encoder leaves for the classifier. None if the flash is not limited."""
-    flash = task.options.flash_bytes
-    return None if flash is None else flash - _fixed_bytes(task, encoder, encoder.bits)
+def min_cost(task: TrainingTask, candidate: Candidate) -> Cost:
+    """The smallest budgets in which training on this candidate succeeds."""
+    if isinstance(candidate, Pool):
+        candidate = candidate.subset(candidate.cheapest)
+    shape = _min_shape(task, candidate)
+    return _with_least_classifier(task, candidate, shape, _encoder_cost(task, candidate, shape))
+
+
+def classifier_limits(task: TrainingTask, encoder: Encoder) -> tuple[int | None, float]:
+    """The bytes and the instructions that a finished encoder leaves for the classifier. None is no limit."""
+    flash, spent = task.options.flash_bytes, _encoder_instructions(task, encoder, encoder.bits)
+    max_bytes = None if flash is None else flash - _fixed_bytes(task, encoder, encoder.bits)
+    return max_bytes, _limit(task).instructions / instructions.MARGIN - spent
+
+
+def fits(task: TrainingTask, params: Hyperparameters) -> bool:
+    """Whether the encoder fits its share of the budgets, with all the candidate's features and all the bits."""
+    return _fits(task, params, _full_shape(task, params))
 
 
 def fitted_shape(task: TrainingTask, params: Hyperparameters) -> Shape:
-    """The dimensions that come nearest to these hyperparameters and fit into the flash."""
-    candidate, flash, n_classes = params.candidate, task.options.flash_bytes, len(task.classes)
-    shape = Shape(params.bits, 0, params.weight_bits, params.density, 1, params.width, params.cell_bits)
+    """The dimensions that come nearest to these hyperparameters and fit the budgets."""
+    candidate, n_classes = params.candidate, len(task.classes)
     if not task.learns_hyperplanes(candidate):
-        return tables_within(shape, n_classes, classifier_bytes(task, candidate.encoder))
-    n_features = candidate.encoder.n_features
-    shape = replace(shape, bits=min(shape.bits, MAX_WEIGHTS // n_features), features=n_features)
+        shape = Shape(params.bits, 0, params.weight_bits, params.density, 1, params.width, params.cell_bits)
+        return tables_within(shape, n_classes, *classifier_limits(task, candidate.encoder))
+    shape, smallest = _full_shape(task, params), _min_shape(task, candidate)
     class_bits = shape.bits - task.agnostic_bits
     n_stumps = max(min(round(params.stump_share * class_bits), class_bits - 1), 0)
     with_stumps = replace(shape, density=1.0, stumps=n_stumps)
-    if flash is None:
-        return tables_within(with_stumps, n_classes, None)
-
-    smallest = _min_shape(task, candidate)
-    min_encoder_bytes = _encoder_bytes(task, candidate, smallest)
-    allowance = params.hyperplanes_share * (flash - min_encoder_bytes - _min_classifier_bytes(task, smallest.bits))
-
-    def fits(shape: Shape) -> bool:
-        size = _encoder_bytes(task, candidate, shape)
-        return size - min_encoder_bytes <= allowance and size + _min_classifier_bytes(task, shape.bits) <= flash
-
-    if with_stumps.stumps and fits(with_stumps):
+    if not task.options.budgeted and not _fits(task, params, shape):
+        return tables_within(with_stumps, n_classes, None)  # the limit on a default model's size is not a promise
+    if with_stumps.stumps and _fits(task, params, with_stumps):
         shape = with_stumps
-    while not fits(shape):  # drop features while they are many, and bits once features are few
+    while not _fits(task, params, shape):  # drop features while they are many, and bits once features are few
         fewer_features = shape.features - 1 - shape.features // 40
-        still_many = 4 * fewer_features > min(shape.bits, 3 * n_features)
+        still_many = 4 * fewer_features > min(shape.bits, 3 * candidate.encoder.n_features)
         if fewer_features >= smallest.features and (still_many or shape.bits <= smallest.bits):
             shape = replace(shape, features=fewer_features)
         elif shape.bits > smallest.bits:
@@ -83,33 +106,93 @@ def fitted_shape(task: TrainingTask, params: Hyperparameters) -> Shape:
         else:
             shape = smallest
             break
-    return tables_within(shape, n_classes, flash - _encoder_bytes(task, candidate, shape))
+    spent, flash = _encoder_cost(task, candidate, shape), task.flash_bytes
+    max_bytes = None if flash is None else max(int(flash - spent.flash_bytes), min_tables_bytes(shape.bits, n_classes))
+    max_instructions = (_limit(task).instructions - spent.instructions) / instructions.MARGIN
+    return tables_within(shape, n_classes, max_bytes, max_instructions)
+
+
+def _limit(task: TrainingTask) -> Cost:
+    options = task.options
+    return Cost(
+        *(math.inf if most is None else most for most in (options.flash_bytes, options.instructions, options.ram_bytes))
+    )
+
+
+def _full_shape(task: TrainingTask, params: Hyperparameters) -> Shape:
+    n_features, n_narrow = params.candidate.encoder.n_features, params.candidate.n_general_features
+    narrow = (task.agnostic_bits, n_narrow) if task.agnostic_bits and task.selects_features else (0, 0)
+    bits = min(params.bits, MAX_WEIGHTS // n_features)
+    return Shape(bits, n_features, params.weight_bits, params.density, 1, params.width, params.cell_bits, narrow=narrow)
+
+
+def _fits(task: TrainingTask, params: Hyperparameters, shape: Shape) -> bool:
+    limit, candidate = _limit(task)._replace(flash_bytes=task.flash_bytes or math.inf), params.candidate
+    if limit == (math.inf,) * 3:
+        return True
+    cost, smallest = _encoder_cost(task, candidate, shape), _min_shape(task, candidate)
+    # What is left after the least that any model needs is shared between the encoder and the tables.
+    least = _least_encoder_cost(task, candidate, smallest)
+    least_model = _with_least_classifier(task, candidate, smallest, least)
+    shares = params.hyperplanes_share, _ENCODER_SHARE, 1
+    allowance = Cost(
+        *(
+            own + share * (most - whole)
+            for own, share, most, whole in zip(least, shares, limit, least_model, strict=True)
+        )
+    )
+    return cost.is_within(allowance) and _with_least_classifier(task, candidate, shape, cost).is_within(limit)
+
+
+def _least_encoder_cost(task: TrainingTask, candidate: Candidate, smallest: Shape) -> Cost:
+    """The cost that no choice can avoid. If features are selected, all that they need is a choice."""
+    least = _encoder_cost(task, candidate, smallest)
+    if not task.selects_features:
+        return least
+    sampling = instructions.MARGIN * instructions.sampling_instructions(candidate.encoder)
+    return Cost(least.flash_bytes - sizes.front_end_bytes(candidate.encoder.front_end), sampling, 0)
 
 
 def _min_shape(task: TrainingTask, candidate: Candidate) -> Shape:
-    """The smallest shape: enough bits to number the classes, and one feature. Landmarks cannot be pruned."""
-    features = 1 if candidate.encoder.landmarks is None else candidate.encoder.n_features
+    """The smallest shape: enough bits to number the classes, and one feature if features can be pruned."""
+    encoder = candidate.encoder
+    if not task.learns_hyperplanes(candidate):
+        return Shape(encoder.bits)
+    features = 1 if encoder.landmarks is None and not task.selects_features else encoder.n_features
     return Shape(min(task.options.bits or 8, max(1, (len(task.classes) - 1).bit_length())), features)
 
 
 def _fixed_bytes(task: TrainingTask, encoder: Encoder, bits: int) -> int:
     """The size of an image with this encoder as it is, not counting the classifier."""
     codebook_bytes = codebook.reserved_bytes(bits) if task.options.compact else 0
-    return sizes.bytes_without_classifier(encoder, task.classes, task.options.flash_bytes) + codebook_bytes
+    return sizes.bytes_without_classifier(encoder, task.classes, task.flash_bytes) + codebook_bytes
 
 
-def _encoder_bytes(task: TrainingTask, candidate: Candidate, shape: Shape) -> int:
-    """The size of an image whose encoder is the candidate, trained to this shape, not counting the classifier."""
-    encoder = candidate.encoder
-    saving = sizes.front_end_saving(encoder.front_end, encoder.n_features - shape.features)
-    return _fixed_bytes(task, encoder, shape.bits) - saving + shape.hyperplanes_bytes()
+def _encoder_instructions(task: TrainingTask, encoder: Encoder, bits: int) -> float:
+    """The estimate for this encoder as it is. It is needed only under a budget, and takes a while."""
+    if task.options.instructions is None:
+        return 0
+    stages = instructions.sampling_instructions, instructions.feature_instructions, instructions.code_instructions
+    return sum(stage(encoder) for stage in stages)
 
 
-def _min_classifier_bytes(task: TrainingTask, n_inputs: int) -> int:
-    n_classes = len(task.classes)
-    tuned_bytes = min_tables_bytes(n_inputs, n_classes)
-    if task.keeps_tuned_tables or n_classes == 1:
-        return tuned_bytes
-    if task.options.flat_method == "counted":
-        return max(tuned_bytes, shrink.min_bytes(n_classes))
-    return max(tuned_bytes, trees.min_bytes(n_inputs, task.classes, task.options))
+def _encoder_cost(task: TrainingTask, candidate: Candidate, shape: Shape) -> Cost:
+    """The cost of a model whose encoder is the candidate, trained to this shape, not counting the classifier."""
+    encoder, n_features = candidate.encoder, shape.features or candidate.encoder.n_features
+    flash, count = _fixed_bytes(task, encoder, shape.bits), _encoder_instructions(task, encoder, shape.bits)
+    if shape.features:
+        dropped = encoder.n_features - shape.features
+        flash += shape.hyperplanes_bytes() - sizes.front_end_saving(encoder.front_end, dropped)
+        count += shape.hyperplanes_instructions() - instructions.PER_FEATURE * dropped
+    ram = planned_ram_bytes(encoder, n_features, shape.bits, len(task.classes), compact=task.options.compact)
+    return Cost(flash, instructions.MARGIN * count, ram)
+
+
+def _with_least_classifier(task: TrainingTask, candidate: Candidate, shape: Shape, encoder: Cost) -> Cost:
+    n_classes, n_inputs = len(task.classes), shape.bits if shape.features else count_inputs(candidate.encoder)
+    flash, count = min_tables_bytes(n_inputs, n_classes), instructions.tables_instructions(1, 1, n_classes)
+    if not (task.keeps_tuned_tables or n_classes == 1):
+        is_counted = task.options.flat_method == "counted"
+        least = shrink.min_bytes(n_classes) if is_counted else trees.min_bytes(n_inputs, task.classes, task.options)
+        flash, count = max(flash, least), instructions.max_classifier_instructions(max(flash, least), n_inputs)
+    return Cost(encoder.flash_bytes + flash, encoder.instructions + instructions.MARGIN * count, encoder.ram_bytes)

@@ -49,6 +49,16 @@ def initial_hyperparameters(task: TrainingTask, candidates: list[Candidate]) -> 
     options, n_classes, candidate = task.options, len(task.classes), candidates[0]
     if not task.learns_hyperplanes(candidate):
         return Hyperparameters(candidate, candidate.encoder.bits, augmentation=Augmentation(noise=0.3))
+    augmentation = _DISTILLED if len(task.labels) <= teacher.MAX_ROWS else _HEAVY
+    if task.selects_features:
+        return Hyperparameters(
+            candidate,
+            task.class_bits + task.agnostic_bits,
+            weight_bits=3,
+            hyperplanes_share=0.8,
+            cell_bits=3 if n_classes <= 8 else 2,
+            augmentation=augmentation,
+        )
     bits, weight_bits = options.bits or (64 if n_classes <= 16 else 128), 4
     if options.flash_bytes is not None:
         bits_per_hyperplane = Hyperparameters.hyperplanes_share * 8 * options.flash_bytes / bits

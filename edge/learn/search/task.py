@@ -1,5 +1,7 @@
 """The training task, and the hyperparameters that the search chooses for it."""
 
+import math
+import os
 from dataclasses import dataclass, field
 
 from bitfleet._edge.arrays import Ints
@@ -10,6 +12,7 @@ from bitfleet._edge.learn.tables.tuned import Augmentation
 from bitfleet._edge.learn.validation import Split
 
 _AGNOSTIC_BITS = 48
+_DEFAULT_FLASH_BYTES = 8192
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,24 @@ class TrainingTask:
     """An index into `classes` for each row."""
     split: Split
     options: Options
+    selects_features: bool = False
+    """Whether each model selects its features from a pool."""
+
+    @property
+    def flash_bytes(self) -> int | None:
+        """The size to plan for. A pool would fill any size, so it gets one even without a budget."""
+        if self.options.flash_bytes is not None or not self.selects_features:
+            return self.options.flash_bytes
+        return int(_DEFAULT_FLASH_BYTES * max(1, len(self.classes) / 16, (self.options.bits or 0) / 64))
+
+    @property
+    def class_bits(self) -> int:
+        """How many bits to learn from selected features. Few bits of many features beat many bits of few."""
+        enough = 8 * math.ceil(float(os.environ.get("CB", 2.4)) * len(self.classes) / 8)
+        if self.agnostic_bits:
+            return min(max(enough - 8, 16), 80)
+        flash = self.flash_bytes or 0
+        return min(self.options.bits or 128, max(min(enough, flash // 48), flash // 1024 * 8, 8))
 
     @property
     def agnostic_bits(self) -> int:

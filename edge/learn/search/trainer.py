@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from bitfleet._edge.learn.encoder.scaling import pruned_front_end
 from bitfleet._edge.learn.encoder.stumps import fit_stumps
 from bitfleet._edge.learn.search import teacher
 from bitfleet._edge.learn.search.budget import fitted_shape
+from bitfleet._edge.learn.search.selection import Selector
 from bitfleet._edge.learn.search.task import Hyperparameters, TrainingTask
 from bitfleet._edge.learn.tables.tuned import quantised_thresholds, stacked, tune
 
@@ -26,6 +28,10 @@ class Trainer:
     task: TrainingTask
     _transfer_sets: dict[tuple[Candidate, bytes], tuple[Floats, Ints]] = field(default_factory=dict)
 
+    @cached_property
+    def selector(self) -> Selector:
+        return Selector(self.task)
+
     def train(
         self,
         params: Hyperparameters,
@@ -34,11 +40,15 @@ class Trainer:
         advance: Callable[[float], None] = lambda share: None,
     ) -> tuple[Encoder, Tables, Codes]:
         """Train on `n_samples` samples of the selected rows. Returns the encoder, its tables, and all rows' codes."""
+        params = self.selector.select(params, rows)
         task, candidate, seed = self.task, params.candidate, self.task.options.seed
         shape, inputs, labels = fitted_shape(task, params), candidate.inputs[rows], task.labels[rows]
         agnostic = weights = None
         if task.agnostic_bits and task.learns_hyperplanes(candidate):
-            agnostic = agnostic_hyperplanes(candidate.features[rows], labels, task.agnostic_bits, seed)
+            general = candidate.features[rows][:, : candidate.n_general_features]
+            agnostic = agnostic_hyperplanes(general, labels, task.agnostic_bits, seed)
+            padding = (0, 0), (0, shape.features - general.shape[1])
+            agnostic = replace(agnostic, weights=np.pad(agnostic.weights, padding))
         stumps = fit_stumps(candidate.features[rows], labels, shape.stumps, seed) if shape.stumps else None
         if params.augmentation.distilled:
             if (key := (candidate, rows.tobytes())) not in self._transfer_sets:
@@ -59,7 +69,10 @@ class Trainer:
         )
         if tuned.hyperplanes is None:
             return candidate.encoder, tuned.tables, candidate.encoder.codes(candidate.features)
-        encoder, codes = _with_hyperplanes(candidate, tuned.hyperplanes, tuned.used_features)
+        planes = tuned.hyperplanes
+        if any(shape.narrow):
+            planes = replace(planes, thresholds=quantised_thresholds(planes.thresholds), narrow=shape.narrow)
+        encoder, codes = _with_hyperplanes(candidate, planes, tuned.used_features)
         return encoder, tuned.tables, codes
 
 

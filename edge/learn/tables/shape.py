@@ -1,11 +1,12 @@
 """The dimensions of hyperplanes and tuned tables, and how many tables fit into a number of bytes."""
 
-from bisect import bisect_right
+from bisect import bisect_left
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bitfleet._edge.blob import sizes
+from bitfleet._edge.cost import instructions
 from bitfleet._edge.errors import BitfleetError
 
 _MAX_TABLES = 1024
@@ -27,25 +28,39 @@ class Shape:
     cell_bits: int = 4
     stumps: int = 0
     """How many of the bits are decision stumps, which test a single feature."""
+    narrow: tuple[int, int] = 0, 0
+    """How many of the bits are class-agnostic ones that are stored apart, and how many features they weigh."""
 
     def hyperplanes_bytes(self) -> int:
-        return sizes.hyperplanes_bytes(self.bits, self.features, self.weight_bits, self.density, self.stumps)
+        wide = sizes.hyperplanes_bytes(
+            self.bits - self.narrow[0], self.features, self.weight_bits, self.density, self.stumps
+        )
+        return wide + (sizes.hyperplanes_bytes(*self.narrow, 4, 1, 0) if any(self.narrow) else 0)
+
+    def hyperplanes_instructions(self) -> float:
+        wide = instructions.hyperplanes_instructions(self.bits - self.narrow[0], self.features, self.density)
+        return wide + instructions.hyperplanes_instructions(*self.narrow, 1)
+
+    def tables_instructions(self, n_classes: int) -> float:
+        return instructions.tables_instructions(self.tables, self.tables * self.width, n_classes)
 
     def tables_bytes(self, n_classes: int) -> int:
         return sizes.uniform_tables_bytes(self.tables, self.width, self.bits, n_classes, self.cell_bits)
 
 
-def tables_within(shape: Shape, n_classes: int, max_bytes: int | None) -> Shape:
-    """The shape with as many tables as are useful and fit into `max_bytes`.
+def tables_within(shape: Shape, n_classes: int, max_bytes: int | None, max_instructions: float = np.inf) -> Shape:
+    """The shape with as many tables as are useful and fit into these limits.
 
     If too few fit to tap every bit, the tables are made narrower and their cells less precise until enough do.
     """
     shape = replace(shape, width=min(shape.width, shape.bits))
-    if max_bytes is None:
-        return replace(shape, tables=_useful_tables(shape, n_classes))
     while True:
-        count = _affordable_tables(shape, n_classes, max_bytes)
-        if count * shape.width >= shape.bits or (shape.width == 1 and shape.cell_bits <= 2):
+        count = _affordable_tables(shape, n_classes, np.inf if max_bytes is None else max_bytes, max_instructions)
+        if (
+            count * shape.width >= shape.bits
+            or count == _useful_tables(shape, n_classes)
+            or (shape.width == 1 and shape.cell_bits <= 2)
+        ):
             break
         narrower = shape.width > 2 or shape.cell_bits <= 2
         shape = replace(shape, width=shape.width - narrower, cell_bits=shape.cell_bits - (not narrower))
@@ -64,6 +79,12 @@ def _useful_tables(shape: Shape, n_classes: int) -> int:
     return min(max(1, round(max(shape.bits, 32) * min(1.5 * np.sqrt(n_classes), 4) / shape.width)), _MAX_TABLES)
 
 
-def _affordable_tables(shape: Shape, n_classes: int, max_bytes: int) -> int:
-    counts = range(1, _useful_tables(shape, n_classes) + 1)
-    return bisect_right(counts, max_bytes, key=lambda count: replace(shape, tables=count).tables_bytes(n_classes))
+def _affordable_tables(shape: Shape, n_classes: int, max_bytes: float, max_instructions: float) -> int:
+    def is_too_many(count: int) -> bool:
+        tables = replace(shape, tables=count)
+        return (
+            tables.tables_bytes(n_classes) > max_bytes
+            or tables.tables_instructions(n_classes) > max_instructions + 1e-6
+        )
+
+    return bisect_left(range(1, _useful_tables(shape, n_classes) + 1), True, key=is_too_many)

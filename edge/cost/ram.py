@@ -1,0 +1,60 @@
+"""The RAM that the C runtime needs for a model."""
+
+from bitfleet._edge.inference.blocks import Octaves
+from bitfleet._edge.inference.encoder import Encoder
+from bitfleet._edge.inference.model import Model
+from bitfleet._edge.inference.tables import Tables
+
+STACK_BYTES = 448
+"""No call into the runtime takes more stack than this on a Cortex-M0+, with GCC at -Os."""
+
+_STATE_BYTES = 56
+_WORD_BITS = 32
+
+
+def window_bytes(encoder: Encoder) -> int:
+    """The memory that holds the samples. A filter bank needs its own for each of the windows that overlap."""
+    signal, levels = encoder.signal, encoder.front_end.config.block(Octaves).levels
+    if not levels:
+        return 2 * signal.window * signal.n_channels
+    return -(-signal.window // signal.hop) * signal.n_channels * (2 * (signal.window >> levels) + 8 * levels)
+
+
+def ram_bytes(model: Model, *, classifier: bool = True) -> int:
+    """All the memory that `bf_open` needs, the window included. It is the same on every target."""
+    encoder = model.encoder
+    return _total_bytes(encoder, max_features(encoder), encoder.bits, scratch_words(model, classifier))
+
+
+def planned_ram_bytes(encoder: Encoder, n_features: int, bits: int, n_classes: int, *, compact: bool) -> int:
+    """At least `ram_bytes` of any model of this size whose front end is this encoder's, or a part of it."""
+    words = max(_front_end_words(encoder), _WORD_BITS + bits, n_classes + (bits + 1) // 2) + (bits + 1) // 2 * compact
+    return _total_bytes(encoder, n_features if encoder.landmarks is None else max_features(encoder), bits, words)
+
+
+def max_features(encoder: Encoder) -> int:
+    """The length of the feature buffer, which holds the front end's features and then any landmark distances."""
+    return max(len(encoder.front_end), encoder.n_features)
+
+
+def scratch_words(model: Model, classifier: bool) -> int:
+    """The size of the scratch memory: the largest need of the stages, which use it in turn, plus the range coder's."""
+    encoder = model.encoder
+    needs, int16_per_bit = [_front_end_words(encoder)], (encoder.bits + 1) // 2
+    if encoder.hyperplanes is not None and encoder.hyperplanes.seed is None:
+        needs.append(_WORD_BITS + encoder.bits)
+    if classifier:
+        has_borders = not all(isinstance(node.split, Tables) for node in model.tree.nodes)
+        needs.append(len(model.classes) + int16_per_bit * (has_borders and encoder.hyperplanes is not None))
+    return max(needs) + int16_per_bit * (model.codebook is not None)
+
+
+def _front_end_words(encoder: Encoder) -> int:
+    front_end, signal = encoder.front_end, encoder.signal
+    window = signal.window >> front_end.config.block(Octaves).levels
+    blocks = sum(block.scratch_words(window, signal.n_channels) for block in front_end.config.blocks)
+    return max(len(front_end) * front_end.is_pooled + blocks, 0 if encoder.landmarks is None else encoder.n_features)
+
+
+def _total_bytes(encoder: Encoder, n_features: int, bits: int, words: int) -> int:
+    return _STATE_BYTES + window_bytes(encoder) + 4 * words + 2 * n_features + (bits + 7) // 8

@@ -1,0 +1,122 @@
+"""Pools of features for windows of a signal. Each has far more features than a model keeps, and suits some signals."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+import numpy as np
+
+from bitfleet._edge.arrays import Features, Flags, Ints, Samples
+from bitfleet._edge.inference.blocks import FeatureConfig, Filters, Octaves, Pairs, Segments, Statistics, Work
+from bitfleet._edge.inference.encoder import Encoder
+from bitfleet._edge.inference.features import MAX_MEASUREMENTS, FrontEnd
+from bitfleet._edge.inference.signal import Signal
+from bitfleet._edge.kernels.parallel import parallel_map
+from bitfleet._edge.learn.encoder import front_ends
+from bitfleet._edge.learn.encoder.candidates import Candidate
+from bitfleet._edge.learn.encoder.random_filters import MIN_WINDOW, draw_filters
+from bitfleet._edge.learn.encoder.scaling import fit_front_end, pruned_front_end
+from bitfleet._edge.learn.validation import balanced_sample
+
+_MAX_ROWS = 2400  # features are selected on at most this many
+_SCALING_ROWS = 800
+_LEVEL_SHARE = 0.3
+
+
+@dataclass(frozen=True, eq=False)
+class Pool(Candidate):
+    """A candidate with more features than a device could afford. Each model selects its own, on its own rows."""
+
+    rows: Ints
+    """The rows on which features are selected."""
+    row_features: Features
+    """The features of those rows."""
+
+    def subset(self, used: Flags) -> Candidate:
+        """A candidate with only these features, and only the blocks and filters that they need."""
+        front_end = pruned_front_end(self.encoder.front_end, used)
+        config, kept = front_end.config.pruned(front_end.kept, self.encoder.signal.n_channels)
+        return Candidate(replace(self.encoder, front_end=replace(front_end, config=config, kept=kept)), self.samples)
+
+    @cached_property
+    def work(self) -> tuple[list[Work], Flags]:
+        """The pieces of work, and which features need each, shaped (work, features)."""
+        signal, front_end = self.encoder.signal, self.encoder.front_end
+        work = list(front_end.config.work(signal.window, signal.n_channels))
+        needs = np.zeros((len(work), len(front_end.kept)), np.bool_)
+        for row, each in zip(needs, work, strict=True):
+            row[each.measurements] = True
+        return work, needs[:, front_end.kept]
+
+    @cached_property
+    def cheapest(self) -> Flags:
+        """The one feature that costs the least by itself."""
+        work, needs = self.work
+        costs = np.array([each.instructions for each in work]) @ needs[:, : self.n_general_features]
+        only: Flags = np.arange(needs.shape[1]) == costs.argmin()
+        return only
+
+
+def feature_pools(signal: Signal, samples: Samples, labels: Ints, seed: int, *, frugal: bool) -> list[Pool]:
+    """The pools to compare, the default first. `frugal` adds more of those that take few instructions or little RAM."""
+    rows = balanced_sample(labels, _MAX_ROWS, seed)
+    windows = samples[rows]
+    few_windows = windows[np.random.default_rng(seed).permutation(len(rows))[:_SCALING_ROWS]]
+
+    @cache
+    def filter_part(octaves: Octaves, level_share: float) -> tuple[FrontEnd, Features]:
+        shorter = octaves.split(few_windows)[1] if octaves.levels else few_windows
+        config = FeatureConfig.of(octaves, draw_filters(shorter, seed, level_share=level_share))
+        measured, count = config.measure(few_windows).T, config.block(Filters).count(signal.n_channels)
+        wanted = np.arange(measured.shape[1]) >= measured.shape[1] - count
+        front_end = fit_front_end(config, measured.astype(np.float64), front_ends.varying(measured, wanted))
+        return front_end, front_end.features(windows)
+
+    def pool(recipe: tuple[FeatureConfig, float | None]) -> Pool:
+        config, level_share = recipe
+        front_end = front_ends.fitted(config, few_windows, exact=False)
+        features = front_end.features(windows)
+        if level_share is not None:
+            filters, filter_features = filter_part(config.block(Octaves), level_share)
+            front_end, features = _joined(front_end, filters, signal.n_channels), np.hstack([features, filter_features])
+        return Pool(Encoder(signal, front_end, None), samples, rows, features)
+
+    recipes = _recipes(signal.window, signal.n_channels, frugal)
+    return parallel_map(pool, [each for each in recipes if each[0].count(signal.n_channels) <= MAX_MEASUREMENTS // 2])
+
+
+def _recipes(window: int, n_channels: int, frugal: bool) -> Iterator[tuple[FeatureConfig, float | None]]:
+    """Blocks, and the share of level filters among the filters that join them. None stands for no filters."""
+    named = front_ends.named_configs(window, n_channels)
+    for name in "timing", "usual", "fine spectrum", "spectrogram", "fine spectrogram":
+        if name in named:
+            yield named[name], 0.0
+    yield named["fine shape"], _LEVEL_SHARE
+    for name in "usual", "moments", "fine spectrum":
+        if name in named:
+            yield named[name], None
+    moments = named["moments"]
+    for size in (32, 64) if frugal else ():
+        if size < window:  # short transforms that do not overlap, of all of the window or of half
+            for share in 1, 2:
+                bands = front_ends.bands(window, 16, size)
+                transforms = min(max(window // size // share, 1), bands.transforms)
+                yield FeatureConfig.of(Statistics(1), replace(bands, transforms=transforms)), None
+    max_levels = window.bit_length() - 1
+    for levels in range(1, max_levels + 1) if frugal else range(2, min(max_levels - 4, 2) + 1):
+        pairs = Pairs(min(moments.block(Pairs).lag, 1, (window >> levels) - 1))
+        config = FeatureConfig.of(Octaves(levels, (True,) * n_channels), Statistics(2), pairs)
+        if levels <= 4 or window >> levels in (1, 4, 16):
+            yield config, 0.0 if window >> levels >= 2 * MIN_WINDOW else None
+    if frugal:
+        yield FeatureConfig.of(Segments(min(window, 8))), None
+
+
+def _joined(first: FrontEnd, filters: FrontEnd, n_channels: int) -> FrontEnd:
+    """A front end with the features of `first`, and then those of the filters of `filters`."""
+    block = filters.config.block(Filters)
+    kept = np.concatenate([first.kept, filters.kept[-block.count(n_channels) :]])
+    scaling = (
+        np.concatenate([getattr(first, name), getattr(filters, name)]) for name in ("gains", "shifts", "centres")
+    )
+    return FrontEnd(FeatureConfig.of(*first.config.blocks, block), kept, np.arange(kept.sum()), *scaling)
