@@ -9,7 +9,6 @@ from bitfleet._edge import blob
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.inference.tree import Tree
 from bitfleet._edge.kernels.parallel import parallel_map
-from bitfleet._edge.learn.search.effort import sample_count
 from bitfleet._edge.learn.search.trainer import Trainer
 from bitfleet._edge.learn.training import Training
 
@@ -33,7 +32,7 @@ def bits_curve(training: Training) -> list[tuple[int, int, float]]:
         options = replace(task.options, method="tuned", plan="auto", compact=False, bits=bits)
         trainer = replace(caching_trainer, task=replace(task, options=options))  # the copies share one cache
         params = replace(training.params, bits=bits)
-        n_samples, n_correct = sample_count(trainer.task, params, _SECONDS_PER_POINT / len(folds)), 0
+        n_samples, n_correct = trainer.sample_count(params, _SECONDS_PER_POINT / len(folds)), 0
         for fold in folds:
             encoder, tables, codes = trainer.train(params, split.training(fold), n_samples)
             image, held_out = blob.image(Model(encoder, task.classes, Tree.from_tables(tables))), split.held_out(fold)

@@ -55,7 +55,12 @@ class Options:
     @property
     def budgeted(self) -> bool:
         """Whether anything is limited. If not, the encoder is also built to separate classes it has not seen."""
-        return any(limit is not None for limit in (self.bits, self.flash_bytes, self.instructions, self.ram_bytes))
+        return self.bits is not None or self.flash_bytes is not None or self.frugal
+
+    @property
+    def frugal(self) -> bool:
+        """Whether the device's instructions or RAM are limited."""
+        return self.instructions is not None or self.ram_bytes is not None
 
     @property
     def flat_method(self) -> Method | None:

@@ -37,8 +37,8 @@ from bitfleet._edge.learn.incremental.residual_fit import constant_tables
 from bitfleet._edge.learn.options import Options
 from bitfleet._edge.learn.progress import Progress, ProgressMeter
 from bitfleet._edge.learn.search import budget
-from bitfleet._edge.learn.search.effort import sample_count, time_factor
-from bitfleet._edge.learn.search.hill_climbing import initial_hyperparameters, search
+from bitfleet._edge.learn.search.hill_climbing import search
+from bitfleet._edge.learn.search.space import initial_hyperparameters
 from bitfleet._edge.learn.search.task import Hyperparameters, TrainingTask
 from bitfleet._edge.learn.search.trainer import Trainer, agnostic_encoder
 from bitfleet._edge.learn.tables.counted import count_tables
@@ -114,8 +114,9 @@ def _options_for_kept_encoder(options: Options, keep: Model) -> Options:
 def _candidates(trainer: Trainer, dataset: Dataset, keep: Model | None) -> list[Candidate]:
     task, options = trainer.task, trainer.task.options
     if task.selects_features:
-        frugal = options.instructions is not None or options.ram_bytes is not None
-        pools = budget.affordable(task, feature_pools(*quantised(dataset), task.labels, options.seed, frugal=frugal))
+        pools = budget.affordable(
+            task, feature_pools(*quantised(dataset), task.labels, options.seed, frugal=options.frugal)
+        )
         return list(trainer.selector.shortlist(pools, initial_hyperparameters(task, list(pools))))
     if keep is None:
         return encoder_candidates(dataset, task.labels, task.split, task.options, partial(budget.affordable, task))
@@ -138,9 +139,9 @@ def _indexed_labels(dataset: Dataset) -> tuple[Classes, Ints]:
 
 def _fit_with_folds(trainer: Trainer, params: Hyperparameters, advance: Callable[[float], None]) -> list[_FittedModel]:
     """Train the final model on all rows, and then the cross-validation models, each of which leaves out one fold."""
-    task, seconds = trainer.task, _FINAL_MODEL_SECONDS * time_factor(params.candidate)
+    task = trainer.task
     quick = len(task.classes) == 1 or (
-        task.keeps_tuned_tables and sample_count(task, params) <= sample_count(task, params, _QUICK_SECONDS)
+        task.keeps_tuned_tables and trainer.sample_count(params) <= trainer.sample_count(params, _QUICK_SECONDS)
     )
     folds = range(len(task.split))[: None if quick else 1]
     row_sets = [np.ones(len(task.labels), np.bool_), *map(task.split.training, folds)]
@@ -148,16 +149,16 @@ def _fit_with_folds(trainer: Trainer, params: Hyperparameters, advance: Callable
     def advance_one(share: float) -> None:
         advance(share / len(row_sets))
 
-    return parallel_map(lambda rows: _fit_rows(trainer, params, rows, seconds, advance_one), row_sets)
+    return parallel_map(lambda rows: _fit_rows(trainer, params, rows, advance_one), row_sets)
 
 
-def _fit_rows(
-    trainer: Trainer, params: Hyperparameters, rows: Flags, seconds: float, advance: Callable[[float], None]
-) -> _FittedModel:
+def _fit_rows(trainer: Trainer, params: Hyperparameters, rows: Flags, advance: Callable[[float], None]) -> _FittedModel:
     """Train an encoder and a classifier on the selected rows."""
     task, candidate = trainer.task, params.candidate
     if task.needs_descent(candidate):
-        encoder, tables, codes = trainer.train(params, rows, sample_count(task, params, seconds), advance)
+        encoder, tables, codes = trainer.train(
+            params, rows, trainer.sample_count(params, _FINAL_MODEL_SECONDS), advance
+        )
         if task.keeps_tuned_tables:
             return _FittedModel(Model(encoder, task.classes, Tree.from_tables(tables)), codes)
     elif task.learns_hyperplanes(candidate):
@@ -171,7 +172,7 @@ def _fit_rows(
 
 def _fit_classifier(task: TrainingTask, encoder: Encoder, codes: Codes, labels: Ints) -> Tree:
     """Train counted tables, a tree or the trivial one-class classifier on the codes of a finished encoder."""
-    options, n_classes, max_bytes = task.options, len(task.classes), budget.classifier_limits(task, encoder)[0]
+    options, n_classes, max_bytes = task.options, len(task.classes), budget.classifier_bytes(task, encoder)
     if n_classes == 1:
         return Tree.from_tables(constant_tables())
     if options.flat_method == "counted":

@@ -1,4 +1,4 @@
-"""Cross-validation splits, and helpers for weighting and sampling classes.
+"""Cross-validation splits, and helpers for weighting, sampling and scoring rows.
 
 Related rows are held out together, because a deployed model meets new subjects and new recordings.
 """
@@ -152,6 +152,12 @@ def ranks(values: Ints) -> Ints:
     """For each value, the number of equal values before it."""
     earlier: Ints = np.argsort(np.argsort(values, kind="stable")) - np.searchsorted(np.sort(values), values)
     return earlier
+
+
+def brier(probabilities: Floats, labels: Ints) -> Floats:
+    """Each row's Brier score: the squared error of its probabilities. It tracks accuracy, with less noise."""
+    errors: Floats = (probabilities**2).sum(axis=1) - 2 * probabilities[np.arange(len(labels)), labels] + 1
+    return errors
 
 
 def significantly_lower(errors: Floats, baseline: Floats, max_ratio: float) -> bool:

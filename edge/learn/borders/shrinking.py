@@ -16,7 +16,8 @@ from bitfleet._edge.inference.tree import Node, Tree
 from bitfleet._edge.learn.borders.inputs import inputs_from_codes, nearest_codes
 from bitfleet._edge.learn.borders.plans import headers_bytes, min_plan_bytes, plan_of
 from bitfleet._edge.learn.borders.quantisation import MIN_WEIGHT_BITS, quantise_borders
-from bitfleet._edge.learn.borders.trainer import BorderTrainer, synthetic_samples_around
+from bitfleet._edge.learn.borders.synthetic import synthetic_samples_around
+from bitfleet._edge.learn.borders.trainer import BorderTrainer
 from bitfleet._edge.learn.compress.shrink import shrink_tables
 from bitfleet._edge.learn.encoder.scaling import FEATURE_STD
 

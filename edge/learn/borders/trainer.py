@@ -25,9 +25,11 @@ from bitfleet._edge.inference.tree import Node, Tree
 from bitfleet._edge.learn.borders.plans import Plan, PlanNode
 from bitfleet._edge.learn.borders.quantisation import MAX_WEIGHT_BITS, MIN_WEIGHT_BITS, quantise_borders
 from bitfleet._edge.learn.borders.sampled import DEFAULT_POINTS, RowFunction, sample_borders
+from bitfleet._edge.learn.borders.synthetic import synthetic_samples_around
 from bitfleet._edge.learn.borders.tuned import BATCH_SIZE, tune_borders
+from bitfleet._edge.learn.kernel_ridge import Kernel, kernel_probabilities
 from bitfleet._edge.learn.libagf.option_strings import NodeOptions
-from bitfleet._edge.learn.search import teacher
+from bitfleet._edge.learn.validation import brier
 
 # What the search tries.
 _NOISE_LEVELS = (0.0, 0.03, 0.08, 0.16, 0.26, 0.4, 0.6)
@@ -45,8 +47,6 @@ _FINAL_FIT_MICROSECONDS = 7e6
 _MIN_STEPS, _MAX_STEPS, _MAX_EPOCHS = 200, 8000, 300
 _TRIAL_EFFORT, _DISTILLATION_EFFORT = 0.2, 0.3  # as fractions of the final fit's steps
 
-_SYNTHETIC_PER_ROW, _MAX_SYNTHETIC_SAMPLES, _MAX_SYNTHETIC_VALUES = 24, 120_000, 1 << 22
-
 
 class TrainedBorders(NamedTuple):
     plan: Plan
@@ -60,7 +60,7 @@ class _BorderHyperparameters(NamedTuple):
     plan: Plan
     noise: float
     """The standard deviation of the noise that is added to the standardised inputs."""
-    teacher_kernel: teacher.Kernel | None = None
+    teacher_kernel: Kernel | None = None
     """If set, a teacher with this kernel labels synthetic samples, which join the real rows."""
     weight_bits: int = _DEFAULT_WEIGHT_BITS
     logit_scale: float = 1.0
@@ -157,7 +157,7 @@ class BorderTrainer:
         )
         n_classes = len(plans[0][0].branch_of_class)
         teacher_outputs = (
-            teacher.kernel_probabilities(train_inputs, trainer.labels, n_classes, held_inputs, kernel)
+            kernel_probabilities(train_inputs, trainer.labels, n_classes, held_inputs, kernel)
             for kernel in _TEACHER_KERNELS
         )
         teacher_errors = [np.count_nonzero(output.argmax(axis=1) != held_labels) for output in teacher_outputs]
@@ -169,7 +169,7 @@ class BorderTrainer:
         def brier_score(logit_scale: float) -> float:
             tree = Tree(_with_logit_scale(chosen.nodes, logit_scale))
             probabilities = tree.probabilities(held_rows[:_MAX_CALIBRATION_ROWS])
-            return float(teacher.brier(probabilities, held_labels[:_MAX_CALIBRATION_ROWS]).sum())
+            return float(brier(probabilities, held_labels[:_MAX_CALIBRATION_ROWS]).sum())
 
         weight_bits = self._choose_weight_bits(Tree(chosen.nodes, features=True), chosen.error_count() / len(held_rows))
         return chosen.hyperparameters._replace(weight_bits=weight_bits, logit_scale=min(_LOGIT_SCALES, key=brier_score))
@@ -214,9 +214,7 @@ class BorderTrainer:
         targets = (np.eye(n_classes, dtype=np.float32)[self.labels] if targets is None else targets).astype(np.float32)
         if kernel is not None:
             synthetic = synthetic_samples_around(rows, self.labels, rng)
-            soft_targets = teacher.kernel_probabilities(
-                rows.astype(np.float32), self.labels, n_classes, synthetic, kernel
-            )
+            soft_targets = kernel_probabilities(rows.astype(np.float32), self.labels, n_classes, synthetic, kernel)
             rows, targets = np.concatenate([rows, synthetic]), np.concatenate([targets, soft_targets])
         likeliest_classes = targets.argmax(axis=1)
         for (node, coding), counts in zip(border_nodes, point_counts, strict=True):
@@ -278,13 +276,6 @@ class BorderTrainer:
         """Fold the standardisation into the borders."""
         converted = tuple(borders.unstandardised(self._mean, self.scales) for borders in border_sets)
         return Node(Partitions.in_standard_form(converted, coding, 1.0, self.solver), node.branches)
-
-
-def synthetic_samples_around(rows: Array, labels: Ints, rng: np.random.Generator) -> Floats:
-    """Draw synthetic samples near the rows. Their number is capped to bound the memory of them and their targets."""
-    memory_limit = _MAX_SYNTHETIC_VALUES // max(rows.shape[1], labels.max())
-    count = min(_SYNTHETIC_PER_ROW * len(rows), _MAX_SYNTHETIC_SAMPLES, memory_limit)
-    return teacher.synthetic_samples(rows.astype(np.float32), labels, count, rng)
 
 
 def _with_logit_scale(nodes: tuple[Node, ...], logit_scale: float) -> tuple[Node, ...]:

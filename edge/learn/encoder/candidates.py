@@ -1,7 +1,7 @@
 """Encoder candidates: a signal and a front end, before any hyperplane is learnt, with their features."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +11,7 @@ from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.evaluation.dataset import Dataset
 from bitfleet._edge.inference.blocks import Bands, Filters
 from bitfleet._edge.inference.encoder import Encoder
-from bitfleet._edge.inference.features import FrontEnd
+from bitfleet._edge.inference.features import FEATURE_LIMIT, FrontEnd
 from bitfleet._edge.inference.hyperplanes import MAX_WEIGHTS, Hyperplanes
 from bitfleet._edge.inference.signal import Signal
 from bitfleet._edge.kernels.parallel import in_chunks, parallel_map
@@ -34,6 +34,8 @@ class Candidate:
 
     encoder: Encoder
     samples: Samples
+    limit: int = field(default=FEATURE_LIMIT, kw_only=True)
+    """The hyperplanes that are learnt see each feature clipped to this."""
 
     @cached_property
     def features(self) -> Features:
@@ -55,7 +57,7 @@ class Candidate:
     def inputs(self) -> Floats:
         """The inputs of `tune`: the sign bits if the hyperplanes are fixed, or else the standardised features."""
         if self.encoder.hyperplanes is None:
-            return self.features / np.float32(FEATURE_STD)
+            return self.features.clip(-self.limit, self.limit) / np.float32(FEATURE_STD)
         return signs(self.encoder.codes(self.features), self.encoder.bits)
 
 

@@ -4,7 +4,6 @@ A feature's worth is what a ridge classifier would lose without it. Work that fe
 spectrum, is charged to them in equal parts, so the last features that use it pay for all of it.
 """
 
-import os
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +12,8 @@ from scipy.linalg import cho_factor, cho_solve
 from bitfleet._edge.arrays import Flags, Floats, Ints
 from bitfleet._edge.learn.validation import class_weights
 
-_RIDGE = float(
-    os.environ.get("RIDGE", 1.0)
-)  # for each feature; so strong a penalty lets similar features share the work, which averages out noise
-_HINGE_STEPS = int(os.environ.get("HINGE", 4))
+_RIDGE = 2.0  # for each feature; so strong a penalty lets similar features share the work, which averages out noise
+_HINGE_STEPS = 4
 _FEW = 200  # with fewer features than this, they are dropped in smaller steps, and their overlap is allowed for
 
 

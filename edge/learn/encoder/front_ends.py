@@ -11,7 +11,7 @@ from bitfleet._edge.inference.blocks.bands import MAX_SIZE, MAX_TRANSFORMS
 from bitfleet._edge.inference.features import MAX_MEASUREMENTS, MAX_POOLED, FrontEnd
 from bitfleet._edge.inference.signal import Signal
 from bitfleet._edge.learn.encoder.scaling import FEATURE_STD, fit_front_end, informative, subsampled
-from bitfleet._edge.learn.search.teacher import kernel_errors
+from bitfleet._edge.learn.kernel_ridge import kernel_errors
 from bitfleet._edge.learn.validation import ranks, significantly_lower
 
 _MAX_PAIRED_CHANNELS = 12  # the number of pairs grows with the square of the number of channels

@@ -6,7 +6,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from bitfleet._edge.arrays import Features, Flags, Ints, Samples
+from bitfleet._edge.arrays import Features, Flags, Floats, Ints, Samples
 from bitfleet._edge.inference.blocks import FeatureConfig, Filters, Octaves, Pairs, Segments, Statistics, Work
 from bitfleet._edge.inference.encoder import Encoder
 from bitfleet._edge.inference.features import MAX_MEASUREMENTS, FrontEnd
@@ -15,8 +15,11 @@ from bitfleet._edge.kernels.parallel import parallel_map
 from bitfleet._edge.learn.encoder import front_ends
 from bitfleet._edge.learn.encoder.candidates import Candidate
 from bitfleet._edge.learn.encoder.random_filters import MIN_WINDOW, draw_filters
-from bitfleet._edge.learn.encoder.scaling import fit_front_end, pruned_front_end
+from bitfleet._edge.learn.encoder.scaling import FEATURE_STD, fit_front_end, pruned_front_end, rescaled_front_end
 from bitfleet._edge.learn.validation import balanced_sample
+
+LIMIT = 3
+"""Selected features are clipped at this many standard deviations, since many have heavy tails."""
 
 _MAX_ROWS = 2400  # features are selected on at most this many
 _SCALING_ROWS = 800
@@ -32,11 +35,22 @@ class Pool(Candidate):
     row_features: Features
     """The features of those rows."""
 
-    def subset(self, used: Flags) -> Candidate:
-        """A candidate with only these features, and only the blocks and filters that they need."""
+    def subset(self, used: Flags, spreads: Floats | None = None) -> Candidate:
+        """A candidate with only these features, and only the blocks and filters that they need.
+
+        If `spreads` is given for the pool's features, each is scaled so that those become equal.
+        """
         front_end = pruned_front_end(self.encoder.front_end, used)
+        if spreads is not None:
+            front_end = rescaled_front_end(front_end, equalising_factors(spreads[used]), self._means[used])
         config, kept = front_end.config.pruned(front_end.kept, self.encoder.signal.n_channels)
-        return Candidate(replace(self.encoder, front_end=replace(front_end, config=config, kept=kept)), self.samples)
+        encoder = replace(self.encoder, front_end=replace(front_end, config=config, kept=kept))
+        return Candidate(encoder, self.samples, limit=LIMIT * FEATURE_STD)
+
+    @cached_property
+    def _means(self) -> Floats:
+        means: Floats = self.row_features.mean(axis=0)
+        return means
 
     @cached_property
     def work(self) -> tuple[list[Work], Flags]:
@@ -55,6 +69,12 @@ class Pool(Candidate):
         costs = np.array([each.instructions for each in work]) @ needs[:, : self.n_general_features]
         only: Flags = np.arange(needs.shape[1]) == costs.argmin()
         return only
+
+
+def equalising_factors(spreads: Floats) -> Floats:
+    """The factors that make these spreads equal, and keep their mean square."""
+    factors: Floats = np.sqrt(np.mean(spreads**2)) / spreads
+    return factors
 
 
 def feature_pools(signal: Signal, samples: Samples, labels: Ints, seed: int, *, frugal: bool) -> list[Pool]:

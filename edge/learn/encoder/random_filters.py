@@ -17,7 +17,7 @@ MIN_WINDOW = 8
 _COUNT = 300
 _PAIRED_SHARE, _DIFFERENCED_SHARE = 0.5, 0.25
 _MIN_SPAN = 4
-_MIN_MEANS = 16, 32
+_MIN_MEANS = 16, 32, 64
 _MIN_LENGTH = 10  # of a series of means
 _MIN_STD = 512  # a channel is not shifted below this, or a short filter's output would be lost in rounding
 
@@ -43,7 +43,7 @@ def _draw(window: int, n_channels: int, level_share: float, rng: np.random.Gener
     channel, other = rng.permutation(max(n_channels, 2))[:2].tolist() if n_channels > 1 else (0, 0)
     partner = int(rng.choice([-1, 1])) * (other + 1) * (n_channels > 1 and rng.random() < _PAIRED_SHARE)
     samples_spanned = 2 ** rng.uniform(np.log2(_MIN_SPAN), np.log2(window - 1))
-    # A long filter runs on means, which removes noise and saves work. It then spans 16 to 64 of them.
+    # A long filter runs on means, which removes noise and saves work. It then spans 16 to 128 of them.
     level = max(0, int(min(np.log2(samples_spanned / rng.choice(_MIN_MEANS)), np.log2(window / _MIN_LENGTH))))
     form = NO_PEAK if rng.random() < level_share else int(rng.integers(NO_PEAK))
     form += DIFFERENCED * (rng.random() < _DIFFERENCED_SHARE)

@@ -97,14 +97,25 @@ def fit_front_end(
         pool_sizes = np.bincount(pools)
         unit = np.bincount(pools, units[kept]) / pool_sizes / np.sqrt(pool_sizes)
         stds = np.sqrt(np.mean((stds * unit) ** 2)) / unit
-    ideal_gains = np.clip(FEATURE_STD / np.maximum(stds, 1e-9), 2.0**-25, features.MAX_GAIN)
-    min_gain = 32 if exact else 4
+    low, high = np.quantile(sums, [0.005, 0.995], axis=0)
+    means = np.clip(sums, low, high).mean(axis=0)
+    return FrontEnd(config, kept, pools, *_scaling(FEATURE_STD / np.maximum(stds, 1e-9), means, 32 if exact else 4))
+
+
+def rescaled_front_end(front_end: FrontEnd, factors: Floats, means: Floats) -> FrontEnd:
+    """The front end with each feature less its mean, and times its factor."""
+    old_gains = np.ldexp(front_end.gains, -front_end.shifts)
+    scaling = _scaling(factors * old_gains, (features.CENTRE_STEP * front_end.centres + means) / old_gains, 4)
+    return FrontEnd(front_end.config, front_end.kept, front_end.pools, *scaling)
+
+
+def _scaling(ideal_gains: Floats, means: Floats, min_gain: int) -> tuple[Ints, Ints, Ints]:
+    """The integer gains, shifts and centres for measurements with these means."""
+    ideal_gains = np.clip(ideal_gains, 2.0**-25, features.MAX_GAIN)
     shifts = np.maximum(np.ceil(np.log2((min_gain - 0.5) / ideal_gains)), 0).astype(np.int32)
     gains = np.clip(np.rint(np.ldexp(ideal_gains, shifts)), 1, features.MAX_GAIN).astype(np.int32)
-    low, high = np.quantile(sums, [0.005, 0.995], axis=0)
-    centres = np.ldexp(np.clip(sums, low, high).mean(axis=0) * gains, -shifts) / features.CENTRE_STEP
-    centres = np.clip(np.rint(centres), -features.MAX_CENTRE, features.MAX_CENTRE).astype(np.int32)
-    return FrontEnd(config, kept, pools, gains, shifts, centres)
+    centres = np.rint(np.ldexp(means * gains, -shifts) / features.CENTRE_STEP)
+    return gains, shifts, np.clip(centres, -features.MAX_CENTRE, features.MAX_CENTRE).astype(np.int32)
 
 
 def raw_front_end(input_signal: Signal, samples: Ints) -> FrontEnd:

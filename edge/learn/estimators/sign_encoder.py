@@ -20,8 +20,7 @@ from bitfleet._edge.learn import validation
 from bitfleet._edge.learn.encoder.candidates import encoder_candidates
 from bitfleet._edge.learn.options import Options
 from bitfleet._edge.learn.search.budget import affordable
-from bitfleet._edge.learn.search.effort import sample_count
-from bitfleet._edge.learn.search.hill_climbing import initial_hyperparameters
+from bitfleet._edge.learn.search.space import initial_hyperparameters
 from bitfleet._edge.learn.search.task import TrainingTask
 from bitfleet._edge.learn.search.trainer import Trainer, agnostic_encoder
 
@@ -100,7 +99,8 @@ class SignEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             elif len(classes) == 1:
                 self.encoder_ = agnostic_encoder(task, params, all_rows)[0]
             else:
-                self.encoder_ = Trainer(task).train(params, all_rows, sample_count(task, params, _MAX_SECONDS))[0]
+                trainer = Trainer(task)
+                self.encoder_ = trainer.train(params, all_rows, trainer.sample_count(params, _MAX_SECONDS))[0]
         self._n_features_out = self.encoder_.bits
         return self
 

@@ -70,7 +70,16 @@ def min_cost(task: TrainingTask, candidate: Candidate) -> Cost:
     return _with_least_classifier(task, candidate, shape, _encoder_cost(task, candidate, shape))
 
 
-def classifier_limits(task: TrainingTask, encoder: Encoder) -> tuple[int | None, float]:
+def classifier_bytes(task: TrainingTask, encoder: Encoder) -> int | None:
+    """A size within which a classifier of any method keeps to the budgets with this encoder. None is no limit."""
+    max_bytes, max_instructions = _classifier_limits(task, encoder)
+    if task.options.instructions is None:
+        return max_bytes
+    per_byte, fixed = (instructions.max_classifier_instructions(*each) for each in ((1, 0), (0, count_inputs(encoder))))
+    return int(min((max_instructions - fixed) / per_byte + 1e-6, max_bytes or math.inf))
+
+
+def _classifier_limits(task: TrainingTask, encoder: Encoder) -> tuple[int | None, float]:
     """The bytes and the instructions that a finished encoder leaves for the classifier. None is no limit."""
     flash, spent = task.options.flash_bytes, _encoder_instructions(task, encoder, encoder.bits)
     max_bytes = None if flash is None else flash - _fixed_bytes(task, encoder, encoder.bits)
@@ -87,7 +96,7 @@ def fitted_shape(task: TrainingTask, params: Hyperparameters) -> Shape:
     candidate, n_classes = params.candidate, len(task.classes)
     if not task.learns_hyperplanes(candidate):
         shape = Shape(params.bits, 0, params.weight_bits, params.density, 1, params.width, params.cell_bits)
-        return tables_within(shape, n_classes, *classifier_limits(task, candidate.encoder))
+        return tables_within(shape, n_classes, *_classifier_limits(task, candidate.encoder))
     shape, smallest = _full_shape(task, params), _min_shape(task, candidate)
     class_bits = shape.bits - task.agnostic_bits
     n_stumps = max(min(round(params.stump_share * class_bits), class_bits - 1), 0)
@@ -106,8 +115,8 @@ def fitted_shape(task: TrainingTask, params: Hyperparameters) -> Shape:
         else:
             shape = smallest
             break
-    spent, flash = _encoder_cost(task, candidate, shape), task.flash_bytes
-    max_bytes = None if flash is None else max(int(flash - spent.flash_bytes), min_tables_bytes(shape.bits, n_classes))
+    spent = _encoder_cost(task, candidate, shape)
+    max_bytes = max(task.flash_bytes - spent.flash_bytes, min_tables_bytes(shape.bits, n_classes))
     max_instructions = (_limit(task).instructions - spent.instructions) / instructions.MARGIN
     return tables_within(shape, n_classes, max_bytes, max_instructions)
 
@@ -127,7 +136,7 @@ def _full_shape(task: TrainingTask, params: Hyperparameters) -> Shape:
 
 
 def _fits(task: TrainingTask, params: Hyperparameters, shape: Shape) -> bool:
-    limit, candidate = _limit(task)._replace(flash_bytes=task.flash_bytes or math.inf), params.candidate
+    limit, candidate = _limit(task)._replace(flash_bytes=task.flash_bytes), params.candidate
     if limit == (math.inf,) * 3:
         return True
     cost, smallest = _encoder_cost(task, candidate, shape), _min_shape(task, candidate)
@@ -165,7 +174,7 @@ def _min_shape(task: TrainingTask, candidate: Candidate) -> Shape:
 def _fixed_bytes(task: TrainingTask, encoder: Encoder, bits: int) -> int:
     """The size of an image with this encoder as it is, not counting the classifier."""
     codebook_bytes = codebook.reserved_bytes(bits) if task.options.compact else 0
-    return sizes.bytes_without_classifier(encoder, task.classes, task.flash_bytes) + codebook_bytes
+    return sizes.bytes_without_classifier(encoder, task.classes, task.options.flash_bytes) + codebook_bytes
 
 
 def _encoder_instructions(task: TrainingTask, encoder: Encoder, bits: int) -> float:

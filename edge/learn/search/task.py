@@ -1,7 +1,6 @@
 """The training task, and the hyperparameters that the search chooses for it."""
 
 import math
-import os
 from dataclasses import dataclass, field
 
 from bitfleet._edge.arrays import Ints
@@ -12,6 +11,11 @@ from bitfleet._edge.learn.tables.tuned import Augmentation
 from bitfleet._edge.learn.validation import Split
 
 _AGNOSTIC_BITS = 48
+_MIN_CLASS_BITS, _MAX_CLASS_BITS = 16, 80
+_BYTES_PER_BIT, _INSTRUCTIONS_PER_BIT = (
+    56,
+    4000,
+)  # the least budget for which another bit is worth the features it costs
 _DEFAULT_FLASH_BYTES = 8192
 
 
@@ -28,20 +32,25 @@ class TrainingTask:
     """Whether each model selects its features from a pool."""
 
     @property
-    def flash_bytes(self) -> int | None:
+    def flash_bytes(self) -> float:
         """The size to plan for. A pool would fill any size, so it gets one even without a budget."""
-        if self.options.flash_bytes is not None or not self.selects_features:
+        if self.options.flash_bytes is not None:
             return self.options.flash_bytes
+        if not self.selects_features:
+            return math.inf
         return int(_DEFAULT_FLASH_BYTES * max(1, len(self.classes) / 16, (self.options.bits or 0) / 64))
 
     @property
     def class_bits(self) -> int:
-        """How many bits to learn from selected features. Few bits of many features beat many bits of few."""
-        enough = 8 * math.ceil(float(os.environ.get("CB", 2.4)) * len(self.classes) / 8)
+        """How many bits to learn from selected features, unless the search finds a better number."""
         if self.agnostic_bits:
-            return min(max(enough - 8, 16), 80)
-        flash = self.flash_bytes or 0
-        return min(self.options.bits or 128, max(min(enough, flash // 48), flash // 1024 * 8, 8))
+            return _MIN_CLASS_BITS if len(self.classes) <= 16 else _MAX_CLASS_BITS
+        useful = max(8 * math.ceil(len(self.classes) / 2), _MIN_CLASS_BITS, self.flash_bytes // 1024 * 8)
+        affordable = min(
+            self.flash_bytes / _BYTES_PER_BIT, (self.options.instructions or math.inf) / _INSTRUCTIONS_PER_BIT
+        )
+        enough_to_number_classes = (len(self.classes) - 1).bit_length() + 1
+        return int(min(useful, max(affordable, enough_to_number_classes), self.options.bits or 128))
 
     @property
     def agnostic_bits(self) -> int:

@@ -1,12 +1,12 @@
 """Training an encoder and its tables with one set of hyperparameters."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from bitfleet._edge.arrays import Codes, Flags, Floats, Ints
+from bitfleet._edge.arrays import Codes, Flags
 from bitfleet._edge.inference.encoder import Encoder
 from bitfleet._edge.inference.hyperplanes import Hyperplanes
 from bitfleet._edge.inference.tables import Tables
@@ -14,23 +14,45 @@ from bitfleet._edge.learn.encoder.candidates import Candidate
 from bitfleet._edge.learn.encoder.class_agnostic import agnostic_hyperplanes
 from bitfleet._edge.learn.encoder.scaling import pruned_front_end
 from bitfleet._edge.learn.encoder.stumps import fit_stumps
-from bitfleet._edge.learn.search import teacher
 from bitfleet._edge.learn.search.budget import fitted_shape
 from bitfleet._edge.learn.search.selection import Selector
 from bitfleet._edge.learn.search.task import Hyperparameters, TrainingTask
-from bitfleet._edge.learn.tables.tuned import quantised_thresholds, stacked, tune
+from bitfleet._edge.learn.tables.shape import Shape
+from bitfleet._edge.learn.tables.tuned import (
+    max_useful_samples,
+    microseconds_per_sample,
+    quantised_thresholds,
+    stacked,
+    tune,
+)
+
+_BASE_FEATURE_VALUES = 1 << 20  # rows times features; a larger job gets more time
 
 
 @dataclass(frozen=True)
 class Trainer:
-    """Trains the models of one task. It caches the teacher's transfer sets, which trials on the same rows share."""
+    """Trains the models of one task. Time is estimated from a job's size, never read from a clock, so runs repeat."""
 
     task: TrainingTask
-    _transfer_sets: dict[tuple[Candidate, bytes], tuple[Floats, Ints]] = field(default_factory=dict)
 
     @cached_property
     def selector(self) -> Selector:
         return Selector(self.task)
+
+    def shape(self, params: Hyperparameters) -> Shape:
+        """The dimensions that these hyperparameters give. Features that are selected on other rows differ a little."""
+        return fitted_shape(self.task, self._typical(params))
+
+    def sample_count(self, params: Hyperparameters, seconds: float = np.inf) -> int:
+        """How many samples gradient descent should see: as many as are useful, within `seconds` on one core.
+
+        A large job gets up to four times as long.
+        """
+        task, n_rows, typical = self.task, len(self.task.labels), self._typical(params)
+        n_features, shape = typical.candidate.encoder.n_features, fitted_shape(task, typical)
+        cost = microseconds_per_sample(shape, n_features if shape.features else shape.bits, len(task.classes))
+        factor = np.clip(n_rows * n_features / _BASE_FEATURE_VALUES, 1, 4)
+        return int(min(max_useful_samples(n_rows), 1e6 * factor * seconds / cost))
 
     def train(
         self,
@@ -43,37 +65,26 @@ class Trainer:
         params = self.selector.select(params, rows)
         task, candidate, seed = self.task, params.candidate, self.task.options.seed
         shape, inputs, labels = fitted_shape(task, params), candidate.inputs[rows], task.labels[rows]
-        agnostic = weights = None
+        agnostic = None
         if task.agnostic_bits and task.learns_hyperplanes(candidate):
             general = candidate.features[rows][:, : candidate.n_general_features]
             agnostic = agnostic_hyperplanes(general, labels, task.agnostic_bits, seed)
             padding = (0, 0), (0, shape.features - general.shape[1])
             agnostic = replace(agnostic, weights=np.pad(agnostic.weights, padding))
         stumps = fit_stumps(candidate.features[rows], labels, shape.stumps, seed) if shape.stumps else None
-        if params.augmentation.distilled:
-            if (key := (candidate, rows.tobytes())) not in self._transfer_sets:
-                self._transfer_sets[key] = teacher.transfer_set(inputs, labels, task.split.folds[rows], seed)
-            inputs, labels = self._transfer_sets[key]
-            weights = np.ones(len(labels))
-        tuned = tune(
-            inputs,
-            labels,
-            len(task.classes),
-            shape,
-            params.augmentation,
-            n_samples,
-            seed,
-            weights=weights,
-            fixed=stacked(stumps, agnostic),
-            advance=advance,
-        )
-        if tuned.hyperplanes is None:
+        tapped, narrow = (None, agnostic) if any(shape.narrow) else (agnostic, None)
+        arguments = inputs, labels, len(task.classes), replace(shape, bits=shape.wide_bits), params.augmentation
+        tuned = tune(*arguments, n_samples, seed, fixed=stacked(stumps, tapped), advance=advance)
+        if (planes := stacked(tuned.hyperplanes, narrow)) is None:
             return candidate.encoder, tuned.tables, candidate.encoder.codes(candidate.features)
-        planes = tuned.hyperplanes
-        if any(shape.narrow):
-            planes = replace(planes, thresholds=quantised_thresholds(planes.thresholds), narrow=shape.narrow)
+        thresholds = planes.thresholds if narrow is None else quantised_thresholds(planes.thresholds)
+        planes = replace(planes, thresholds=thresholds, narrow=shape.narrow, limit=candidate.limit)
         encoder, codes = _with_hyperplanes(candidate, planes, tuned.used_features)
         return encoder, tuned.tables, codes
+
+    def _typical(self, params: Hyperparameters) -> Hyperparameters:
+        split = self.task.split
+        return self.selector.select(params, split.training(0) if len(split) else np.ones(len(split.folds), np.bool_))
 
 
 def agnostic_encoder(task: TrainingTask, params: Hyperparameters, rows: Flags) -> tuple[Encoder, Codes]:

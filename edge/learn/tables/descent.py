@@ -23,6 +23,7 @@ from bitfleet._edge.kernels.simd import LANES, load, store, total
 # LLVM runs a loop without SIMD if two of its arrays lie within a few vectors of each other, and its sums then round
 # differently. This many values around a small array keep the result from depending on where the allocator put it.
 _MARGIN = 256
+_PRIME = 104729  # scatters the starts of the runs of noise
 
 
 class HyperplaneState(NamedTuple):
@@ -65,10 +66,12 @@ class TableState(NamedTuple):
 class TrainingSet(NamedTuple):
     inputs: Floats
     labels: Ints
-    input_noise: Floats
-    """Precomputed rows of noise, of which one is added to each sampled input."""
+    noise_std: float
+    """Of the Gaussian noise that is added to each sampled input."""
+    within_class_noise: Floats
+    """Precomputed rows of further noise, of which one is added too."""
     standard_normals: Floats
-    """Precomputed standard normal numbers, for the noise on the projections."""
+    """Precomputed standard normal numbers. The noise on inputs and projections is a run of them from a varying start."""
     n_classes: int
 
 
@@ -243,7 +246,7 @@ def descend(
     steps_done: int,
 ) -> None:
     """Take a step for each minibatch. `batches` (steps, batch) holds indices into the training set."""
-    inputs, input_noise, normals = training_set.inputs, training_set.input_noise, training_set.standard_normals
+    inputs, residuals, normals = training_set.inputs, training_set.within_class_noise, training_set.standard_normals
     (bits, n_features), batch, row_size = planes.quantised.shape, batches.shape[1], tables.quantised.shape[1]
     x, scores = np.empty((batch, inputs.shape[1]), float32), np.empty((batch, row_size), float32)
     row_starts, active = np.empty((len(tables.taps), batch), np.int32), np.empty(batch, np.uint32)
@@ -251,11 +254,12 @@ def descend(
     workspace = np.empty(training_set.n_classes + 2 * _MARGIN, float32)
     for step in range(steps_done + 1, steps_done + len(batches) + 1):
         # Gather the minibatch, with noise.
-        rows = batches[step - steps_done - 1]
+        rows, noise_std = batches[step - steps_done - 1], float32(training_set.noise_std)
         for i in range(batch):
-            source, row_noise = inputs[rows[i]], input_noise[(step * batch + i) % len(input_noise)]
+            source, residual = inputs[rows[i]], residuals[(step * batch + i) % len(residuals)]
+            noise = normals[(step * batch + i) * _PRIME % (len(normals) - x.shape[1]) :]
             for f in range(x.shape[1]):
-                x[i, f] = source[f] + row_noise[f]
+                x[i, f] = source[f] + residual[f] + noise_std * noise[f]
 
         # The forward pass. After it, `scores` holds the gradients of the logits.
         if n_features:
@@ -266,7 +270,7 @@ def descend(
                 for i in range(batch):
                     projections[bit, i] = x[i, bit]
         for bit in range(bits):
-            noise = normals[(step * bits + bit) * 104729 % (len(normals) - batch) :]  # a prime scatters the starts
+            noise = normals[(step * bits + bit) * _PRIME % (len(normals) - batch) :]
             offset, noise_std = planes.offsets[0, bit], float32(schedule.projection_noise * schedule.surrogate_width)
             for i in range(batch):
                 projections[bit, i] += offset + noise_std * noise[i]

@@ -31,14 +31,17 @@ class Shape:
     narrow: tuple[int, int] = 0, 0
     """How many of the bits are class-agnostic ones that are stored apart, and how many features they weigh."""
 
+    @property
+    def wide_bits(self) -> int:
+        """The other bits, which are the only ones that the tables tap."""
+        return self.bits - self.narrow[0]
+
     def hyperplanes_bytes(self) -> int:
-        wide = sizes.hyperplanes_bytes(
-            self.bits - self.narrow[0], self.features, self.weight_bits, self.density, self.stumps
-        )
+        wide = sizes.hyperplanes_bytes(self.wide_bits, self.features, self.weight_bits, self.density, self.stumps)
         return wide + (sizes.hyperplanes_bytes(*self.narrow, 4, 1, 0) if any(self.narrow) else 0)
 
     def hyperplanes_instructions(self) -> float:
-        wide = instructions.hyperplanes_instructions(self.bits - self.narrow[0], self.features, self.density)
+        wide = instructions.hyperplanes_instructions(self.wide_bits, self.features, self.density)
         return wide + instructions.hyperplanes_instructions(*self.narrow, 1)
 
     def tables_instructions(self, n_classes: int) -> float:
@@ -48,16 +51,16 @@ class Shape:
         return sizes.uniform_tables_bytes(self.tables, self.width, self.bits, n_classes, self.cell_bits)
 
 
-def tables_within(shape: Shape, n_classes: int, max_bytes: int | None, max_instructions: float = np.inf) -> Shape:
+def tables_within(shape: Shape, n_classes: int, max_bytes: float | None, max_instructions: float = np.inf) -> Shape:
     """The shape with as many tables as are useful and fit into these limits.
 
     If too few fit to tap every bit, the tables are made narrower and their cells less precise until enough do.
     """
-    shape = replace(shape, width=min(shape.width, shape.bits))
+    shape = replace(shape, width=min(shape.width, shape.wide_bits))
     while True:
         count = _affordable_tables(shape, n_classes, np.inf if max_bytes is None else max_bytes, max_instructions)
         if (
-            count * shape.width >= shape.bits
+            count * shape.width >= shape.wide_bits
             or count == _useful_tables(shape, n_classes)
             or (shape.width == 1 and shape.cell_bits <= 2)
         ):
@@ -66,7 +69,7 @@ def tables_within(shape: Shape, n_classes: int, max_bytes: int | None, max_instr
         shape = replace(shape, width=shape.width - narrower, cell_bits=shape.cell_bits - (not narrower))
     if not count:
         needed = min_tables_bytes(shape.bits, n_classes)
-        raise BitfleetError(f"tables need {needed} bytes, and only {max_bytes} are left")
+        raise BitfleetError(f"tables need {needed} bytes, and only {max_bytes:.0f} are left")
     return replace(shape, tables=count)
 
 
@@ -76,7 +79,7 @@ def min_tables_bytes(bits: int, n_classes: int) -> int:
 
 def _useful_tables(shape: Shape, n_classes: int) -> int:
     """The number of tables beyond which more do not help. More classes need more."""
-    return min(max(1, round(max(shape.bits, 32) * min(1.5 * np.sqrt(n_classes), 4) / shape.width)), _MAX_TABLES)
+    return min(max(1, round(max(shape.wide_bits, 32) * min(1.5 * np.sqrt(n_classes), 4) / shape.width)), _MAX_TABLES)
 
 
 def _affordable_tables(shape: Shape, n_classes: int, max_bytes: float, max_instructions: float) -> int:

@@ -49,11 +49,9 @@ class Augmentation:
     noise: float = 0.2
     """The standard deviation of the Gaussian noise that is added to each standardised input."""
     within_class_noise: float = 0.0
-    """Another row's deviation from its class mean is also added, times this, so that such variation is ignored."""
+    """Noise that varies as rows do within a class is also added, times this, so that such variation is ignored."""
     surrogate_width: float = 0.25
     """How near a sample must be to a hyperplane to move it, at the end of training. Less allows sharper boundaries."""
-    distilled: bool = False
-    """Whether to train on the teacher's synthetic samples (knowledge distillation) in place of the real rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +77,7 @@ def microseconds_per_sample(shape: Shape, n_inputs: int, n_classes: int) -> floa
 
 def max_useful_samples(n_rows: int) -> int:
     """How many samples to train on if time allows: a few hundred epochs, or fewer for a large data set."""
-    return min(60_000 + 300 * n_rows, 6_000_000)
+    return min(100_000 + 300 * n_rows, 6_000_000)
 
 
 def tune_tables(
@@ -115,19 +113,17 @@ def tune(
 ) -> TuningResult:
     """Train tables, and hyperplanes too if the shape has features.
 
-    The inputs are features divided by DEVIATION or, if the shape has no features, the `signs` of codes. `fixed`
+    The inputs are features divided by FEATURE_STD or, if the shape has no features, the `signs` of codes. `fixed`
     hyperplanes give the last of the shape's bits, and are not trained; with them, the shape must keep every feature.
     """
     rng = np.random.default_rng(seed)
-    input_noise = _input_noise(inputs, labels, augmentation, rng)
-    if not shape.features:  # the inputs are 1 and -1, so only noise beyond 1 flips a bit
-        input_noise *= 1.5
-    training_set = TrainingSet(
-        np.ascontiguousarray(inputs, np.float32), labels.astype(np.int64), input_noise, _standard_normals(), n_classes
-    )
+    inputs, residuals = np.ascontiguousarray(inputs, np.float32), _within_class_noise(inputs, labels, augmentation, rng)
+    noise_std = augmentation.noise * (1.0 if shape.features else 1.5)  # only noise beyond 1 flips an input of 1 or -1
+    training_set = TrainingSet(inputs, labels.astype(np.int64), noise_std, residuals, _standard_normals(), n_classes)
     # The statistics of the features and projections are measured on this batch.
     n_features = inputs.shape[1] if shape.features else 0
-    reference = (inputs[rng.integers(len(inputs), size=1024)] + input_noise[:1024])[:, :n_features]
+    reference = (inputs[rng.integers(len(inputs), size=1024)] + residuals[:1024])[:, :n_features]
+    reference += noise_std * rng.standard_normal(reference.shape, np.float32)
     planes = _initial_hyperplanes(shape.bits, reference, fixed, rng)
     tables = _initial_tables(shape, n_classes, rng)
     weights = class_weights(labels) if weights is None else weights
@@ -166,15 +162,17 @@ def _aligned_zeros(*shape: int) -> Floats:
     return aligned([np.zeros(shape).ravel()], np.float32).reshape(shape)
 
 
-def _input_noise(inputs: Floats, labels: Ints, augmentation: Augmentation, rng: np.random.Generator) -> Floats:
-    """Rows of noise for descent to cycle through. Their number is odd, so the cycle does not line up with batches."""
-    count = max(1031, (1 << 18) // inputs.shape[1] | 1)
-    input_noise = augmentation.noise * rng.standard_normal((count, inputs.shape[1]), np.float32)
-    if augmentation.within_class_noise:
-        means, rows = class_means(inputs, labels), rng.integers(len(inputs), size=count)
-        residuals = inputs[rows] - means[labels[rows]]
-        input_noise += augmentation.within_class_noise * rng.choice([-1, 1], (count, 1)) * residuals
-    return input_noise
+def _within_class_noise(inputs: Floats, labels: Ints, augmentation: Augmentation, rng: np.random.Generator) -> Floats:
+    """Rows of noise for descent to cycle through, each a random sum of three rows' deviations from their class means.
+
+    Their number is odd, so the cycle does not line up with batches.
+    """
+    count, means = 4099 if augmentation.within_class_noise else 1031, class_means(inputs, labels)
+    noise = np.zeros((count, inputs.shape[1]), np.float32)
+    for rows in rng.integers(len(inputs), size=(3 * bool(augmentation.within_class_noise), count)):
+        factors = augmentation.within_class_noise / np.sqrt(3) * rng.choice([-1, 1], (count, 1))
+        noise += factors.astype(np.float32) * (inputs[rows] - means[labels[rows]])
+    return noise
 
 
 def _initial_hyperplanes(
