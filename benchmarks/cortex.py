@@ -1,10 +1,12 @@
 """Build C for a Cortex-M0+, and run it under the unicorn emulator, counting instructions and stack."""
 
+import atexit
 import subprocess
 import tempfile
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import chdir
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +15,14 @@ import unicorn
 from elftools.elf.elffile import ELFFile
 from unicorn import arm_const
 
+from bitfleet import _firmware_sim
 from bitfleet._edge.arrays import Array
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.link.frames import FrameKind
 from bitfleet._firmware_sim.export import export, ram_bytes
 
 M0 = ("-mcpu=cortex-m0plus", "-mthumb", "-Os", "-ffunction-sections", "-fdata-sections")
+RUNTIME = Path(_firmware_sim.__file__).parent / "c"
 RAM = 0x2000_0000
 SPARE = 0x3000_0000
 """Memory that no program is linked into, for its input and output."""
@@ -51,10 +55,21 @@ def flash_bytes(elf: Path) -> int:
         return sum(section["sh_size"] for section in stored)
 
 
+@cache
+def _compiled_runtime() -> "tempfile.TemporaryDirectory[str]":
+    """A folder of the runtime's object files, which are the same for every model."""
+    folder = tempfile.TemporaryDirectory()
+    subprocess.run(["arm-none-eabi-gcc", *M0, "-c", *map(str, RUNTIME.glob("*.c"))], cwd=folder.name, check=True)
+    atexit.register(folder.cleanup)
+    return folder
+
+
 def link_model(model: Model, folder: Path, roots: Sequence[str] = CORE, **options: Any) -> Path:
     """Export a model under the name `m`, with the options of `export`, and link it."""
     export(model, folder, name="m", **options)
-    return link([*sorted(folder.glob("bf_*.c")), *sorted(folder.glob("m_*.c"))], folder / "m.elf", roots)
+    return link(
+        [*sorted(Path(_compiled_runtime().name).iterdir()), *sorted(folder.glob("m_*.c"))], folder / "m.elf", roots
+    )
 
 
 def link_emlearn(estimator: Any, method: str, elf: Path) -> Path:
@@ -134,19 +149,23 @@ def profile(
     kind: FrameKind = FrameKind.BITS,
     per_frame: int = 1,
     sensor_scale: Sequence[float] = (),
-) -> tuple[dict[str, float], int]:
-    """The mean instructions that each stage takes for one of these windows, and the deepest stack in bytes."""
+) -> tuple[dict[str, Array], int]:
+    """The instructions that each stage takes for each of these windows, and the deepest stack in bytes."""
     with tempfile.TemporaryDirectory() as folder:
         cortex = Cortex(link_model(model, Path(folder), sensor_scale=sensor_scale), counting=True)
     pointer, sender, sample, queue, frame, device = (SPARE + (place << 18) for place in range(6))
-    samples = model.encoder.signal.quantise(counts * np.array(sensor_scale))[0] if len(sensor_scale) else counts
+    signal = model.encoder.signal
+    samples = signal.quantise(
+        counts * np.array(sensor_scale) if len(sensor_scale) else (counts + signal.offsets) * signal.scales
+    )[0]
     labels = model.classify(model.encoder.codes(model.encoder.features(samples)))
-    instructions, max_stack = Counter[str](), 0
+    instructions, max_stack = defaultdict[str, Array](lambda: np.zeros(len(counts), np.int64)), 0
+    number = 0
 
     def call(function: str, *arguments: int) -> int:
         nonlocal max_stack
         result = cortex.call(function, *arguments)
-        instructions[function] += cortex.instructions
+        instructions[function][number - 1] += cortex.instructions
         max_stack = max(max_stack, cortex.stack_bytes)
         return result
 
@@ -170,4 +189,4 @@ def profile(
         "classifier": instructions["bf_classify"],
         "frames": instructions["bf_queue"] + instructions["bf_frame"],
     }
-    return {stage: count / len(counts) for stage, count in stages.items()}, max_stack
+    return stages, max_stack

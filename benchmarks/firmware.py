@@ -82,7 +82,8 @@ def main() -> None:
         folder = Path(temporary)
         print_table(("Program", "Code", "Constants", "Both"), code_sizes(model, folder, scale))
         elf = link_model(model, folder, CORE, sensor_scale=scale)
-        stages, stack_bytes = profile(model, test_part.stored[counted], sensor_scale=scale)
+        counts, stack_bytes = profile(model, test_part.stored[counted], sensor_scale=scale)
+        stages = {stage: each.mean() for stage, each in counts.items()}
         memory = inspection.bytes, inspection.window_bytes, inspection.ram_bytes - inspection.window_bytes, stack_bytes
         print_table(("Image", "Window", "Other RAM", "Stack"), [[f"{size:,}" for size in memory]])
         print_table(("Stage", "Instructions a window"), ((stage, f"{count:,.0f}") for stage, count in stages.items()))

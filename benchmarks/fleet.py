@@ -111,7 +111,7 @@ def compact_row(name: str, model: Model, data: Path) -> list[object]:
 def instruction_row(name: str, model: Model, data: Path) -> list[object]:
     """The instructions that take one window from samples to a label and a compact frame: estimated, and counted."""
     samples = model.encoder.signal.quantise(read_for(model, [data], labelled=False).windows[:4])[0]
-    counted = sum(profile(model, samples, FrameKind.COMPACT, len(samples))[0].values())
+    counted = sum(profile(model, samples, FrameKind.COMPACT, len(samples))[0].values()).mean()
     return [name, f"{instructions(model, 'compact', labelling=True):,.0f}", f"{counted:,.0f}"]
 
 

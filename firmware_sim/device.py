@@ -175,7 +175,7 @@ class Device:
     def _digitise(self, window: Floats) -> _MeasuredWindow:
         if self.hardware.noise:
             window = window + self._random.normal(0, self.hardware.noise, window.shape)
-        samples, saturated = self.schedule.model.encoder.signal.quantise(window[None])
+        samples, saturated = self.schedule.model.encoder.quantise(window[None])
         self.measured += 1
         return _MeasuredWindow(samples, bool(saturated[0]), self.measured - 1, self._now_s)
 

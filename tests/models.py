@@ -53,13 +53,22 @@ def random_windows(model, count, seed=0):
 
 
 def random_encoder(
-    seed=0, *, bits=32, window=32, channels=3, rate_hz=50.0, sensing="learned", config=None, pooled=False
+    seed=0,
+    *,
+    bits=32,
+    window=32,
+    channels=3,
+    rate_hz=50.0,
+    sensing="learned",
+    config=None,
+    pooled=False,
+    kept_share=0.8,
 ):
     rng = np.random.default_rng(seed)
     names = tuple(f"c{i}" for i in range(channels))
     signal = Signal(window, window, rate_hz, rng.integers(-12, -8, channels), rng.integers(-3, 4, channels), names)
     config = config or random_config(rng, window, channels)
-    kept = rng.random(config.count(channels)) < 0.8
+    kept = rng.random(config.count(channels)) < kept_share
     kept[0] = True
     pools = rng.permutation(kept.sum()) // 3 if pooled else np.arange(kept.sum())
     sums = np.zeros((pools.max() + 1, 64))

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from bitfleet._edge.blob import versions
-from bitfleet._edge.blob.container import Section, check_start, join, split
+from bitfleet._edge.blob.container import MAGIC, Section, check_start, join, split
 from bitfleet._edge.blob.encoder import needs_version_2
 from bitfleet._edge.blob.sections import device_sections, gateway_sections, read_model
 from bitfleet._edge.errors import BlobError
@@ -38,7 +38,10 @@ def unpack(data: bytes) -> Model:
         if rest or any(section.on_device for section in tail):
             raise BlobError("other data follows the model")
         sections |= tail
-    return read_model(sections)
+    model = read_model(sections)
+    if data[len(MAGIC)] == 1 and needs_version_2(model.encoder):
+        raise BlobError("it has format version 1, but holds fields of version 2")
+    return model
 
 
 def load(path: str | Path) -> Model:

@@ -102,7 +102,7 @@ def read_front_end(reader: Reader, signal: Signal) -> FrontEnd:
         raise BlobError(f"the orders of statistics must be from 0 to 2, not {orders}")
     given = BlockInput(signal.window, signal.n_channels, scaled=orders > 0)
     octaves = Octaves.read(reader, given) if form & _HAS_OCTAVES else Octaves()
-    given = given._replace(window=signal.window >> octaves.levels)
+    given = given._replace(window=octaves.remaining(signal.window))
     later = [block_type.read(reader, given) for block_type in _LATER_BLOCKS]
     filters = Filters.read(reader, given) if form & _HAS_FILTERS else Filters()
     config = FeatureConfig.of(octaves, Statistics(orders), *later, filters)
@@ -126,13 +126,28 @@ def write_hyperplanes(writer: Writer, planes: Hyperplanes) -> None:
         for value in WeightsForm.SEEDED, planes.seed, planes.dither:
             writer.uint(value)
         return
-    # The trailing zero bits that all thresholds share are stored once, as a shift.
-    set_bits = int(np.bitwise_or.reduce(planes.thresholds.astype(np.int64)))
-    shift = min(max((set_bits & -set_bits).bit_length() - 1, 0), 30)
-    for part, fields in zip(planes.parts, (_form_fields(planes), {}), strict=False):
-        writer.data += min((_pack_weights(part, fields, masked) for masked in (False, True)), key=len)
-    writer.uint(shift)
+    for packed in _packed_parts(planes):
+        writer.data += packed
+    writer.uint(shift := thresholds_shift(planes))
     writer.array(planes.thresholds >> shift)
+
+
+def thresholds_shift(planes: Hyperplanes) -> int:
+    """The trailing zero bits that all thresholds share, which are stored once."""
+    set_bits = int(np.bitwise_or.reduce(planes.thresholds.astype(np.int64)))
+    return min(max((set_bits & -set_bits).bit_length() - 1, 0), 30)
+
+
+def stored_forms(planes: Hyperplanes) -> list[WeightsForm]:
+    """The form in which a blob stores each of the `parts`."""
+    return [WeightsForm.SEEDED] if planes.seed is not None else [WeightsForm(each[0]) for each in _packed_parts(planes)]
+
+
+def _packed_parts(planes: Hyperplanes) -> list[bytearray]:
+    return [
+        min((_pack_weights(part, fields, masked) for masked in (False, True)), key=len)
+        for part, fields in zip(planes.parts, (_form_fields(planes), {}), strict=False)
+    ]
 
 
 def _form_fields(planes: Hyperplanes) -> dict[WeightsForm, tuple[int, ...]]:
@@ -157,7 +172,9 @@ def _pack_weights(weights: Ints, fields: dict[WeightsForm, tuple[int, ...]], mas
 def read_hyperplanes(reader: Reader, n_features: int) -> Hyperplanes:
     bits = reader.uint("the number of bits", 1, min(hyperplanes.MAX_BITS, hyperplanes.MAX_WEIGHTS // n_features))
     form = WeightsForm(reader.uint(WEIGHTS_FORM[0], 0, ~WeightsForm.SEEDED))
-    if WeightsForm.SEEDED in form:  # with any other flag, the section is not in its shortest form
+    if WeightsForm.SEEDED in form:
+        if form != WeightsForm.SEEDED:
+            raise BlobError("seeded weights take no other flag")
         seed, dither = reader.uint("the seed"), reader.uint("the dither", 0, hyperplanes.MAX_DITHER)
         return Hyperplanes.seeded(bits, n_features, seed, dither)
     weights, narrow = np.zeros((bits, n_features), np.int32), (0, 0)

@@ -1,4 +1,4 @@
-/* Lays a model out in RAM, collects samples into a window, and runs each stage on it. */
+/* Lays a model out in RAM, hands samples to its collector, and runs each stage on it. */
 #include "bf_internal.h"
 
 #define BF_GAP UINT32_MAX /* a value of `skip` that makes the next sample start a new window */
@@ -10,8 +10,8 @@ typedef struct {
 } alignment_probe;
 
 uint32_t bf_ram_bytes(const bf_model *model) {
-    uint32_t int16_values = (uint32_t)model->window * model->channels + model->max_features;
-    return BF_STATE_BYTES + 4 * model->scratch_words + 2 * int16_values + model->code_bytes;
+    uint32_t window_bytes = model->banks * model->bank_bytes;
+    return BF_STATE_BYTES + 4 * model->scratch_words + window_bytes + 2 * model->max_features + model->code_bytes;
 }
 
 bf_status bf_open(bf_device **opened, const bf_model *model, void *ram, size_t ram_bytes) {
@@ -24,8 +24,8 @@ bf_status bf_open(bf_device **opened, const bf_model *model, void *ram, size_t r
     while (needed--) ((volatile uint8_t *)ram)[needed] = 0;
     device->model = model;
     BF_SCRATCH(device) = (int32_t *)ram + BF_STATE_BYTES / 4;
-    device->samples = (int16_t *)(BF_SCRATCH(device) + model->scratch_words);
-    device->features = device->samples + (size_t)model->window * model->channels;
+    device->samples = (int16_t *)BF_SCRATCH_END(device);
+    device->features = device->samples + (size_t)(model->banks * model->bank_bytes / 2);
     device->code = (uint8_t *)(device->features + model->max_features);
     bf_gap(device);
     *opened = device;
@@ -35,38 +35,19 @@ bf_status bf_open(bf_device **opened, const bf_model *model, void *ram, size_t r
 void bf_gap(bf_device *device) { device->skip = BF_GAP; }
 
 int bf_push(bf_device *device, const int32_t *sample) {
-    const bf_model *model = device->model;
-    unsigned window = model->window, filled = device->filled;
-    size_t channels = model->channels;
-    int16_t *samples = device->samples;
-    if (device->skip == BF_GAP) {
-        device->skip = filled = device->saturated = 0;
-        device->number++; /* a gap takes a number, so only consecutive windows have consecutive numbers */
-    } else if (device->skip) {
-        device->skip--;
-        return 0;
-    }
-    if (filled == window) {
-        filled = model->hop < window ? window - (unsigned)model->hop : 0;
-        const int16_t *overlap = samples + (window - filled) * channels;
-        for (size_t i = 0; i < filled * channels; i++) samples[i] = overlap[i];
-    }
-    if (device->saturated) device->saturated--; /* counts down until the saturated value leaves the window */
-    samples += filled++ * channels;
-    device->filled = (uint16_t)filled;
-    for (unsigned channel = 0; channel < channels; channel++) {
-        int32_t count = sample[channel];
-        if (model->convert) count = model->convert(model->sensors + channel * model->sensor_step, count);
-        if (count < INT16_MIN || count > INT16_MAX) {
-            count = count < 0 ? INT16_MIN : INT16_MAX;
-            device->saturated = (uint16_t)window;
+    uint32_t skip = device->skip;
+    if (skip) {
+        if (skip == BF_GAP) {
+            device->filled = device->saturated = 0;
+            device->number++; /* a gap takes a number, so only consecutive windows have consecutive numbers */
+            device->skip = skip = device->model->lead;
         }
-        samples[channel] = (int16_t)count;
+        if (skip) {
+            device->skip = skip - 1;
+            return 0;
+        }
     }
-    if (filled < window) return 0;
-    if (model->hop > window) device->skip = model->hop - window;
-    device->number++;
-    return 1;
+    return device->model->collect(device, sample);
 }
 
 bf_status bf_encode(bf_device *device) {
@@ -74,9 +55,9 @@ bf_status bf_encode(bf_device *device) {
     const volatile bf_device *live = device; /* an interrupt may push a sample meanwhile */
     uint32_t number = live->number, encoded = 2 * number + (live->saturated != 0);
     device->encoded = 0;
-    if (live->filled != model->window) return BF_ERROR_WINDOW;
+    if (live->filled != model->taken) return BF_ERROR_WINDOW;
     bf_measure(device);
-    if (live->filled != model->window || live->number != number) return BF_ERROR_WINDOW;
+    if (live->filled != model->taken || live->number != number) return BF_ERROR_WINDOW;
     if (model->landmarks) model->landmarks->run(device);
     model->encode(device);
     device->encoded = encoded;

@@ -1,89 +1,143 @@
 /* Turns features into sign bits: a bit is 1 where weights . features >= threshold. */
 #include "bf_internal.h"
 
-static void set_bit(bf_device *device, unsigned index, int value) {
-    uint8_t *byte = device->code + (index >> 3);
+/* A weight is this, plus its stored offset, which is doubled if weights are odd. */
+#define BF_LOWEST_WEIGHT(part) (((uint32_t)(part)->weights.base << (part)->odd) + (part)->odd)
+
+BF_INLINE void set_bit(uint8_t *code, unsigned index, int value) {
+    uint8_t *byte = code + (index >> 3);
     *byte = (uint8_t)((index & 7 ? *byte : 0) | value << (index & 7));
 }
 
-#define BF_THRESHOLD(planes, bit) (bf_at(&(planes)->thresholds, bit) * BF_POW2((planes)->shift))
-
-/* The sum of weight[i] * feature[i], for weights that are bit-packed in one word, without unpacking them.
+/* Adds one word of each hyperplane's weights to its sum, without unpacking them.
  *
- * If rest[i] is the word shifted down by i weights, then weight[i] = rest[i] - (rest[i + 1] << width). So the sum
- * equals that of rest[i] * step[i], where step[i] = feature[i] - (feature[i - 1] << width). The terms wrap around, but
- * their sum is exact.
+ * If rest[i] is the word shifted down by i weights, then weight[i] = rest[i] - (rest[i + 1] << width). So the sum of
+ * weight[i] * feature[i] equals that of rest[i] * step[i], where step[i] = feature[i] - (feature[i - 1] << width). The
+ * terms wrap around, but their sum is exact. Steps beyond the last weight are multiplied by 0.
  */
-static BF_NOINLINE uint32_t dot_word(uint32_t rest, const uint32_t *step, unsigned width) {
-    uint32_t sum = 0, term = 0;
-    do {
-        sum += term; /* one iteration late, so that the flags set by the shift can end the loop */
-        term = rest * *step++;
-    } while (rest >>= width);
-    return sum + term;
+BF_INLINE void add_term(uint32_t *sum, uint32_t *rest, uint32_t step, unsigned width) {
+    *sum += *rest * step;
+    BF_OPAQUE(*sum);
+    *rest >>= width;
 }
 
-/* Adds one word of weights to each hyperplane's sum. It is safe to read five bytes from anywhere in the weights, since
- * the thresholds and the CRC follow them. */
-static BF_NOINLINE void add_word(const bf_model *model, uint32_t bit_offset, uint32_t mask, uint32_t *steps) {
-    const bf_array *weights = &model->hyperplanes->weights;
-    uint32_t stride = (uint32_t)model->n_features * weights->width;
-    uint32_t *sum = steps + BF_WORD_BITS, *end = sum + model->bits;
+static BF_NOINLINE uint32_t dot_word(uint32_t sum, uint32_t rest, const uint32_t *step, unsigned width) {
     do {
-        const uint8_t *byte = weights->bytes + (bit_offset >> 3);
+        add_term(&sum, &rest, step[0], width);
+        add_term(&sum, &rest, step[1], width);
+        add_term(&sum, &rest, step[2], width);
+        add_term(&sum, &rest, step[3], width);
+        step += 4;
+    } while (rest);
+    return sum;
+}
+
+/* It is safe to read five bytes from anywhere in the weights, since the thresholds and the CRC follow them. */
+static BF_NOINLINE void add_word(const bf_weights *part, uint32_t bit_offset, uint32_t mask, uint32_t *sum,
+                                 const uint32_t *steps) {
+    uint32_t stride = (uint32_t)part->inputs * part->weights.width, *end = sum + part->rows;
+    do {
+        const uint8_t *byte = part->weights.bytes + (bit_offset >> 3);
         uint32_t rest = BF_FLASH_BYTE(byte + 1) | (uint32_t)BF_FLASH_BYTE(byte + 2) << 8 |
                         (uint32_t)BF_FLASH_BYTE(byte + 3) << 16 | (uint32_t)BF_FLASH_BYTE(byte + 4) << 24;
         uint32_t word = (uint32_t)BF_FLASH_BYTE(byte) >> (bit_offset & 7) | rest << (8 - (bit_offset & 7));
-        *sum += dot_word(word & mask, steps, weights->width);
+        *sum = dot_word(*sum, word & mask, steps, part->weights.width);
         bit_offset += stride;
     } while (++sum != end);
 }
 
 /* Takes the features in groups whose weights fill one word, and adds each group to every hyperplane's sum. */
-void bf_encode_dense(bf_device *device) {
-    const bf_model *model = device->model;
-    const bf_hyperplanes *planes = model->hyperplanes;
-    uint32_t *steps = (uint32_t *)BF_SCRATCH(device), *sums = steps + BF_WORD_BITS, total = 0;
-    unsigned width = planes->weights.width;
-    for (unsigned bit = 0; bit < model->bits; bit++) ((volatile uint32_t *)sums)[bit] = 0; /* as in bf_open */
-    for (unsigned i = 0; i < model->n_features;) {
-        uint32_t bit_offset = (uint32_t)i * width, previous = 0, mask = 0, *step = steps;
-        do {
-            uint32_t feature = (uint32_t)device->features[i];
-            *step++ = feature - (previous << width);
+void bf_project_dense(const bf_weights *part, const int16_t *features, uint32_t *sums, uint32_t *steps) {
+    unsigned width = part->weights.width, group = width ? BF_WORD_BITS / width : BF_WORD_BITS;
+    uint32_t total = 0;
+    for (unsigned row = 0; row < part->rows; row++) ((volatile uint32_t *)sums)[row] = 0; /* as in bf_open */
+    for (unsigned first = 0; first < part->inputs; first += group) {
+        uint32_t previous = 0, mask = 0;
+        for (unsigned i = 0; i < group && first + i < part->inputs; i++) {
+            uint32_t feature = (uint32_t)bf_clip(features[first + i], part->limit);
+            steps[i] = feature - (previous << width);
             total += previous = feature;
             mask = ~(~mask << width);
-        } while (++i < model->n_features && width && !(mask >> (BF_WORD_BITS - width)));
-        add_word(model, bit_offset, mask, steps);
+        }
+        add_word(part, (uint32_t)first * width, mask, sums, steps);
     }
-    total *= ((uint32_t)planes->weights.base << planes->odd) + planes->odd; /* an odd weight is 2 * stored + 1 */
-    for (unsigned bit = 0; bit < model->bits; bit++) {
-        set_bit(device, bit, (int32_t)((sums[bit] << planes->odd) + total) >= BF_THRESHOLD(planes, bit));
+    total *= BF_LOWEST_WEIGHT(part);
+    for (unsigned row = 0; row < part->rows; row++) sums[row] = (sums[row] << part->odd) + total;
+}
+
+/* A place in the stored weights. The buffer and its mask are shifted left by `odd`. */
+typedef struct {
+    const uint8_t *next;
+    uint32_t buffer, mask, lowest_weight;
+    int spare_bits, width, width_and_odd; /* the buffer holds `spare_bits` bits that have not been used */
+} weight_stream;
+
+/* Adds the features whose flags are set, of which there is at least one. A de Bruijn sequence finds each, so that the
+ * others cost nothing. The stream is volatile, so that its constants take no registers. */
+static BF_NOINLINE uint32_t add_flagged(uint32_t sum, uint32_t flags, const int16_t *features,
+                                        volatile weight_stream *stream) {
+    static const uint8_t offsets[] BF_FLASH = {0,  2,  56, 4,  58, 28, 48, 6,  60, 44, 40, 30, 50, 34, 8,  16,
+                                               62, 54, 26, 46, 42, 38, 32, 14, 52, 24, 36, 12, 22, 10, 20, 18};
+    uint32_t buffer = stream->buffer;
+    int spare_bits = stream->spare_bits;
+    do {
+        if ((spare_bits -= stream->width) < 0) { /* a weight has at most 8 bits */
+            const uint8_t *next = stream->next;
+            uint32_t bytes = (uint32_t)BF_FLASH_BYTE(next + 2) << 8 | BF_FLASH_BYTE(next + 1);
+            BF_OPAQUE(bytes);
+            bytes = bytes << 8 | BF_FLASH_BYTE(next);
+            stream->next = next + 3;
+            BF_OPAQUE(bytes);
+            buffer |= bytes << (spare_bits + stream->width_and_odd);
+            spare_bits += 24;
+        }
+        uint32_t lowest = flags & (0 - flags);
+        BF_OPAQUE(lowest);
+        flags ^= lowest;
+        BF_OPAQUE(flags);
+        size_t offset = BF_FLASH_BYTE(offsets + (lowest * 0x077CB531u >> 27));
+        uint32_t feature = (uint32_t)*BF_OFFSET(const int16_t, features, offset);
+        BF_OPAQUE(feature);
+        sum += ((buffer & stream->mask) + stream->lowest_weight) * feature;
+        BF_OPAQUE(sum);
+        buffer >>= stream->width;
+    } while (flags);
+    stream->spare_bits = spare_bits;
+    stream->buffer = buffer;
+    return sum;
+}
+
+void bf_project_masked(const bf_weights *part, const int16_t *features, uint32_t *sums, uint32_t *scratch) {
+    uint32_t flag = 0, mask = ~(UINT32_MAX << part->weights.width) << part->odd;
+    int width = (int)part->weights.width;
+    weight_stream stream = {part->weights.bytes, 0, mask, BF_LOWEST_WEIGHT(part), 0, width, width + (int)part->odd};
+    (void)scratch;
+    for (uint32_t *end = sums + part->rows; sums != end; sums++, flag += part->inputs) {
+        *sums = 0;
+        for (unsigned first = 0; first < part->inputs; first += BF_READ_BITS) {
+            unsigned count = part->inputs - first < BF_READ_BITS ? part->inputs - first : BF_READ_BITS;
+            uint32_t flags = bf_flags(&part->mask, flag + first) & ~(UINT32_MAX << count);
+            if (flags) *sums = add_flagged(*sums, flags, features + first, &stream);
+        }
     }
 }
 
-void bf_encode_masked(bf_device *device) {
+void bf_project_clipped(const bf_weights *part, const int16_t *features, uint32_t *sums, uint32_t *scratch) {
+    int16_t *clipped = (int16_t *)scratch;
+    for (unsigned i = 0; i < part->inputs; i++) clipped[i] = (int16_t)bf_clip(features[i], part->limit);
+    bf_project_masked(part, clipped, sums, NULL);
+}
+
+/* The scratch memory holds every hyperplane's projection, and then whatever a part needs. */
+void bf_encode_stored(bf_device *device) {
     const bf_hyperplanes *planes = device->model->hyperplanes;
-    const int16_t *end = device->features + device->model->n_features;
-    const uint8_t *mask = planes->mask.bytes, *next = planes->weights.bytes;
-    unsigned width = planes->weights.width, odd = planes->odd, weight_mask = ~(~0u << width);
-    unsigned buffered_bits = 0, buffer = 0;
-    int32_t min_weight = planes->weights.base * BF_POW2(odd) + (int32_t)odd;
-    unsigned flags = 1; /* the mask's next bits, below a sentinel 1 that marks their end */
-    for (unsigned bit = 0; bit < device->model->bits; bit++) {
-        int32_t sum = 0;
-        for (const int16_t *feature = device->features; feature < end; feature++, flags >>= 1) {
-            if (flags == 1) flags = 256 | (planes->mask.base ? 255 : planes->mask.width ? BF_FLASH_BYTE(mask++) : 0);
-            if (!(flags & 1)) continue;
-            if (buffered_bits < width) { /* a weight has at most 8 bits */
-                buffer |= (unsigned)BF_FLASH_BYTE(next++) << buffered_bits;
-                buffered_bits += 8;
-            }
-            sum += ((int32_t)((buffer & weight_mask) << odd) + min_weight) * *feature;
-            buffer >>= width;
-            buffered_bits -= width;
-        }
-        set_bit(device, bit, sum >= BF_THRESHOLD(planes, bit));
+    unsigned bits = (unsigned)device->model->bits;
+    uint32_t *projections = (uint32_t *)BF_SCRATCH(device), *sums = projections;
+    for (const bf_weights *part = planes->weights; part; sums += part->rows, part = part->next) {
+        part->project(part, device->features, sums, projections + bits);
+    }
+    for (unsigned bit = 0; bit < bits; bit++) {
+        set_bit(device->code, bit, (int32_t)projections[bit] >> planes->shift >= bf_at(&planes->thresholds, bit));
     }
 }
 
@@ -103,6 +157,6 @@ void bf_encode_seeded(bf_device *device) {
     for (unsigned bit = 0; bit < model->bits; bit++) {
         int32_t sum = 0;
         for (unsigned i = 0; i < model->n_features; i++) sum += next_gaussian(&counter) * device->features[i];
-        set_bit(device, bit, sum >= (int32_t)model->hyperplanes->dither * next_gaussian(&counter));
+        set_bit(device->code, bit, sum >= (int32_t)model->hyperplanes->dither * next_gaussian(&counter));
     }
 }

@@ -22,12 +22,20 @@ BF_ASSERT(shifts_round_down, (-3 >> 1) == -2);
 #define BF_POW2(exponent) ((int32_t)1 << (exponent))
 #define BF_BIT(code, index) ((code)[(index) >> 3] >> ((index)&7) & 1)
 
-/* At -Os, GCC spills an inner loop's registers as readily as any others, unless the loop is a function of its own. */
+/* At -Os, GCC spills an inner loop's registers as readily as any others, unless the loop is a function of its own. It
+ * also rewrites a loop's variables into forms that need more registers, unless BF_OPAQUE hides their values. */
 #ifdef __GNUC__
 #define BF_NOINLINE __attribute__((noinline))
+#define BF_INLINE static inline __attribute__((always_inline))
+#define BF_OPAQUE(variable) __asm__ volatile("" : "+r"(variable))
 #else
 #define BF_NOINLINE
+#define BF_INLINE static inline
+#define BF_OPAQUE(variable) (void)0
 #endif
+
+/* A Cortex-M0+ cannot scale an index, so the hottest loops count in bytes. */
+#define BF_OFFSET(type, pointer, bytes) ((type *)(void *)((char *)(pointer) + (bytes)))
 
 /* The RAM that is reserved for a bf_device. It is the same on every target, so that a model's RAM is too. */
 #define BF_STATE_BYTES 56
@@ -35,16 +43,39 @@ BF_ASSERT(the_state_fits, sizeof(bf_device) <= BF_STATE_BYTES);
 
 /* The scores are the start of the scratch memory, which every stage uses in turn. */
 #define BF_SCRATCH(device) ((device)->scores)
+#define BF_SCRATCH_END(device) (BF_SCRATCH(device) + (size_t)(device)->model->scratch_words)
 /* With a codebook, the scratch memory ends with an int16_t for each bit. Only the range coder uses those, so that
  * making a frame disturbs no stage and no score. */
-#define BF_CODER_OFFSETS(device) ((device)->samples - (size_t)(device)->model->bits)
+#define BF_CODER_OFFSETS(device) ((int16_t *)BF_SCRATCH_END(device) - (size_t)(device)->model->bits)
 
+/* ---- Bit-packed arrays. A read may run up to four bytes past its array, since at least the CRC follows that. ---- */
+
+#define BF_READ_BITS 25 /* that four bytes hold, from any bit of the first */
+
+/* The BF_READ_BITS bits from an offset, and perhaps a few more. */
+uint32_t bf_bits(const uint8_t *bytes, uint32_t bit_offset);
 int32_t bf_at(const bf_array *array, uint32_t index);
+
+/* bf_at for a width of at most 9 if `bytes` is 2, or 17 if it is 3. */
+BF_INLINE int32_t bf_short_at(const bf_array *array, uint32_t index, int bytes) {
+    uint32_t bit_offset = index * array->width;
+    const uint8_t *byte = array->bytes + (bit_offset >> 3);
+    uint32_t bits = BF_FLASH_BYTE(byte) | (uint32_t)BF_FLASH_BYTE(byte + 1) << 8;
+    if (bytes > 2) bits |= (uint32_t)BF_FLASH_BYTE(byte + 2) << 16;
+    return (int32_t)((bits >> (bit_offset & 7) & ~(UINT32_MAX << array->width)) + (uint32_t)array->base);
+}
+
+/* BF_READ_BITS values of an array of 0 and 1, from `first` on. */
+BF_INLINE uint32_t bf_flags(const bf_array *array, uint32_t first) {
+    return array->width && !array->base ? bf_bits(array->bytes, first) : 0 - (uint32_t)array->base;
+}
+
+BF_INLINE int32_t bf_clip(int32_t value, int32_t limit) { return value > limit ? limit : value < -limit ? -limit : value; }
+
 uint32_t bf_crc(uint32_t crc, unsigned byte);
 uint32_t bf_flash_crc(uint32_t crc, const uint8_t *start, const uint8_t *end);
 int bf_crc_matches(const uint8_t *image, uint32_t image_bytes);
 uint32_t bf_isqrt(uint32_t value);
-int16_t bf_clip(int32_t feature);
 unsigned bf_argmax(const int32_t *scores, unsigned count);
 
 void bf_measure(bf_device *device);

@@ -17,6 +17,7 @@ void bf_measure_distances(bf_device *device) {
     }
     for (unsigned landmark = 0; landmark < count; landmark++) {
         int32_t distance = (int32_t)bf_isqrt((uint32_t)sums[landmark]);
-        device->features[landmark] = bf_clip((distance - bf_at(&landmarks->centres, landmark)) * landmarks->gain >> 8);
+        int32_t scaled = (distance - bf_at(&landmarks->centres, landmark)) * landmarks->gain >> 8;
+        device->features[landmark] = (int16_t)bf_clip(scaled, BF_FEATURE_LIMIT);
     }
 }

@@ -10,7 +10,7 @@
 #include <stdint.h>
 
 /* Raised whenever a struct here changes, so that a model exported for other structs does not compile. */
-#define BF_LAYOUT_VERSION 2
+#define BF_LAYOUT_VERSION 3
 
 #ifdef __cplusplus
 extern "C" {
@@ -28,18 +28,31 @@ typedef struct {
     unsigned width;
 } bf_array;
 
-/* How one channel's counts become the model's: 2^46 * (the model's count + 65536) = start + (count - low) * step. */
-typedef struct {
+/* How one channel's counts become the model's. */
+typedef struct bf_sensor {
+    const struct bf_sensor *next; /* the next channel's, which may be this one again */
+    /* For the `quick` counts from `first` on, with i = count - first, in arithmetic that wraps at 32 bits:
+     * the model's count = (i * coarse_step + coarse_start + ((i * fine_step + fine_start) >> shift)) >> 16. */
+    uint16_t shift;
+    int16_t below; /* what a count under `low` becomes; one over `high` becomes the other end of the range */
+    int32_t first;
+    uint32_t quick, fine_step, fine_start, coarse_step, coarse_start;
+    int32_t low, high; /* the sensor's counts that lie in the model's range */
+    /* For the other counts: 2^46 * (the model's count + 65536) = start + (count - low) * step. */
     uint64_t start, step;
-    int32_t low, high; /* the sensor's counts that lie in or next to the model's range */
-    int32_t below;     /* what a count under `low` becomes; one over `high` becomes the negative of this */
 } bf_sensor;
 
-/* Each feature block's struct starts with this, which links it into a list. `measure` is called for each channel. */
+/* Each feature block's struct starts with this, which links it into a list. */
 typedef struct bf_block {
     void (*measure)(bf_pass *, const struct bf_block *);
     const struct bf_block *next;
 } bf_block;
+
+typedef struct {
+    bf_block block;
+    unsigned levels, stride;
+    bf_array streamed;
+} bf_octaves;
 
 typedef struct {
     bf_block block;
@@ -67,10 +80,17 @@ typedef struct {
     unsigned lag;
 } bf_pairs;
 
-/* The front end. The blocks across channels run after the others have seen every channel. */
 typedef struct {
-    const bf_block *per_channel, *across_channels;
+    bf_block block;
+    unsigned filters;
+    bf_array shifts, channels, partners, levels, forms, middles, spans, counts, thresholds;
+} bf_filters;
+
+/* The front end. Its three lists of blocks run in this order: once, for each channel, and once. */
+typedef struct {
+    const bf_block *streaming, *per_channel, *across_channels;
     unsigned count, pooled;
+    unsigned norms; /* 1, or one for each channel if pairs need them all */
     bf_array kept, gains, shifts, centres, pools;
 } bf_features;
 
@@ -80,10 +100,20 @@ typedef struct {
     bf_array points, centres;
 } bf_landmarks;
 
+/* The weights of `rows` hyperplanes on the first `inputs` features, each clipped to `limit`. */
+typedef struct bf_weights {
+    void (*project)(const struct bf_weights *, const int16_t *features, uint32_t *sums, uint32_t *scratch);
+    const struct bf_weights *next; /* the narrow hyperplanes, if these are the wide ones */
+    unsigned rows, inputs, odd;
+    int32_t limit;
+    bf_array weights, mask;
+} bf_weights;
+
 typedef struct {
-    unsigned odd, shift;
+    const bf_weights *weights; /* NULL if they are seeded */
+    unsigned shift;
     uint32_t seed, dither;
-    bf_array weights, thresholds, mask;
+    bf_array thresholds;
 } bf_hyperplanes;
 
 typedef struct {
@@ -115,9 +145,13 @@ typedef struct {
     uint16_t ids[4];   /* the frame id for each bf_kind; 0 if the model cannot make that kind */
     uint32_t hop, bits, scratch_words, max_features, image_bytes;
     const uint8_t *image, *names;
-    int32_t (*convert)(const bf_sensor *, int32_t); /* NULL if samples are already in the model's counts */
+    int (*collect)(bf_device *, const int32_t *);
+    unsigned taken, length; /* how many of a window's samples are taken, and how many values a channel keeps */
+    unsigned lead;          /* how many samples come before the first that is taken */
+    uint32_t banks, bank_bytes; /* the windows that are collected at once, and the RAM of each */
+    const bf_octaves *octaves;
+    int32_t (*convert)(bf_device *, const bf_sensor *, int32_t); /* NULL if every count is quick */
     const bf_sensor *sensors;
-    unsigned sensor_step; /* 1 if each channel has its own sensor; 0 if they all share one */
     const bf_features *features;
     const bf_landmarks *landmarks;
     void (*encode)(bf_device *);
@@ -128,16 +162,25 @@ typedef struct {
     const bf_tree *tree;
 } bf_model;
 
-int32_t bf_convert(const bf_sensor *sensor, int32_t count);
+int bf_collect_window(bf_device *device, const int32_t *sample);
+int bf_collect_one_channel(bf_device *device, const int32_t *sample);
+int bf_collect_octaves(bf_device *device, const int32_t *sample);
+int bf_collect_overlapping(bf_device *device, const int32_t *sample);
+int32_t bf_convert(bf_device *device, const bf_sensor *sensor, int32_t count);
+void bf_measure_octaves(bf_pass *pass, const bf_block *block);
+void bf_measure_mean(bf_pass *pass, const bf_block *block);
 void bf_measure_statistics(bf_pass *pass, const bf_block *block);
 void bf_measure_segments(bf_pass *pass, const bf_block *block);
 void bf_measure_envelopes(bf_pass *pass, const bf_block *block);
 void bf_measure_bands(bf_pass *pass, const bf_block *block);
 void bf_measure_pairs(bf_pass *pass, const bf_block *block);
+void bf_measure_filters(bf_pass *pass, const bf_block *block);
 void bf_measure_distances(bf_device *device);
 void bf_encode_features(bf_device *device);
-void bf_encode_dense(bf_device *device);
-void bf_encode_masked(bf_device *device);
+void bf_encode_stored(bf_device *device);
+void bf_project_dense(const bf_weights *part, const int16_t *features, uint32_t *sums, uint32_t *scratch);
+void bf_project_masked(const bf_weights *part, const int16_t *features, uint32_t *sums, uint32_t *scratch);
+void bf_project_clipped(const bf_weights *part, const int16_t *features, uint32_t *sums, uint32_t *scratch);
 void bf_encode_seeded(bf_device *device);
 int bf_put_compact(bf_batch *batch);
 unsigned bf_classify_flat(bf_device *device);

@@ -2,12 +2,17 @@
 #include "bf_internal.h"
 
 #define BF_MAGIC 0x4D4642u
-#define BF_VERSION 1
+#define BF_VERSION 2 /* the newest */
 #define BF_MAX_SECTION_BYTES BF_POW2(21)
 #define BF_MAX_MEASUREMENTS 16384
 
 enum { BF_SIGNAL = 1, BF_FRONT_END, BF_LANDMARKS, BF_HYPERPLANES, BF_CODEBOOK, BF_CLASSES, BF_CLASSIFIER, BF_CHANNELS };
-enum { BF_ODD = 1, BF_MASKED = 2, BF_SEEDED = 4 };
+enum { BF_HAS_OCTAVES = 4, BF_HAS_FILTERS = 8 };
+enum { BF_ODD = 1, BF_MASKED = 2, BF_SEEDED = 4, BF_SPLIT = 8, BF_CLIPPED = 16 };
+
+/* For samples that are already in the model's counts. */
+static const bf_sensor no_sensor = {&no_sensor, 0,           INT16_MIN, INT16_MIN, 65536, 0, 0,
+                                    65536,      0x80000000u, INT16_MIN, INT16_MAX, 0,     0};
 
 static unsigned read_uint(bf_reader *reader, unsigned low, unsigned high) {
     return (unsigned)bf_uint(reader, low, high);
@@ -25,7 +30,7 @@ static uint32_t read_directory(bf_reader *reader, uint32_t *bounds) {
     unsigned type = 0;
     for (unsigned shift = 0; shift < 24; shift += 8) magic |= bf_uint(reader, 0, 127) << shift;
     if (magic != BF_MAGIC) bf_fail(reader, BF_ERROR_BLOB);
-    if (read_uint(reader, BF_VERSION, 127) > BF_VERSION) bf_fail(reader, BF_ERROR_VERSION);
+    if (read_uint(reader, 1, 127) > BF_VERSION) bf_fail(reader, BF_ERROR_VERSION);
     for (unsigned count = read_uint(reader, 2, BF_CHANNELS); count; count--) {
         type = read_uint(reader, type + 1, BF_CHANNELS);
         if (reader->status) return 0;
@@ -43,7 +48,21 @@ static void read_signal(bf_reader *reader, bf_model *model) {
     model->channels = read_uint(reader, 1, model->window == 1 ? 4096 : 64);
     const uint8_t *rate = bf_take(reader, 4);
     for (unsigned i = 0; rate && i < 4; i++) model->has_rate |= BF_FLASH_BYTE(rate + i) != 0;
-    reader->at = reader->end; /* the runtime works in counts, so it skips the scales and offsets */
+    bf_array unused; /* the runtime works in counts */
+    bf_read_array(reader, &unused, model->channels, -120, 120);
+    bf_read_array(reader, &unused, model->channels, -BF_POW2(22), BF_POW2(22));
+    model->collect = bf_collect_window;
+    model->taken = model->length = model->window;
+    model->banks = 1;
+    model->bank_bytes = (uint32_t)2 * model->window * model->channels;
+    model->sensors = &no_sensor;
+}
+
+/* The most times that a count can be halved. */
+static unsigned max_level(unsigned count) {
+    unsigned level = 0;
+    while (count >>= 1) level++;
+    return level;
 }
 
 /* Puts a block at the head of a list. */
@@ -53,10 +72,27 @@ static void prepend(const bf_block **head, bf_block *block, void (*measure)(bf_p
     *head = block;
 }
 
-/* Returns how many measurements the blocks take of a window. */
-static uint32_t read_blocks(bf_reader *reader, bf_loaded *loaded) {
-    unsigned window = loaded->model.window, channels = loaded->model.channels;
-    unsigned orders = loaded->statistics.orders = read_uint(reader, 0, 2);
+/* Each of the next three functions returns how many measurements its blocks take of a window. */
+static uint32_t read_octaves(bf_reader *reader, bf_loaded *loaded) {
+    bf_model *model = &loaded->model;
+    bf_octaves *octaves = &loaded->octaves;
+    unsigned levels = octaves->levels = read_uint(reader, 1, max_level(model->window));
+    octaves->stride = read_uint(reader, 1, model->window >> levels);
+    bf_read_array(reader, &octaves->streamed, model->channels, 0, 1);
+    prepend(&loaded->features.streaming, &octaves->block, bf_measure_octaves);
+    model->octaves = octaves;
+    model->length = model->window / octaves->stride >> levels;
+    model->taken = model->length << levels;
+    model->lead = model->window - 1 - (model->taken - 1) * octaves->stride;
+    model->banks = (model->window - 1) / model->hop + 1;
+    model->collect = model->banks > 1 ? bf_collect_overlapping : bf_collect_octaves;
+    uint32_t bank_words = (uint32_t)model->channels * (2 * levels + 1) + (model->banks > 1 ? 2 : 0);
+    model->bank_bytes = 4 * (bank_words + ((uint32_t)model->channels * model->length + 1) / 2);
+    return (uint32_t)model->channels * levels;
+}
+
+static uint32_t read_channel_blocks(bf_reader *reader, bf_loaded *loaded, unsigned orders) {
+    unsigned window = loaded->model.length, channels = loaded->model.channels;
     unsigned segments = loaded->segments.segments = read_uint(reader, 0, window);
     loaded->segments.centred = read_uint(reader, 0, 1);
     unsigned envelopes = loaded->envelopes.segments = read_uint(reader, 0, orders ? window : 0);
@@ -69,20 +105,55 @@ static uint32_t read_blocks(bf_reader *reader, bf_loaded *loaded) {
         bands->transforms = read_uint(reader, 1, 64);
         bands->slices = read_uint(reader, 1, 64 / bands->transforms);
         bf_read_array(reader, &bands->edges, bands->bands + 1, 1, (int32_t)bands->size / 2 + 1);
+        for (unsigned band = 0; band < bands->bands; band++) {
+            if (bf_at(&bands->edges, band) >= bf_at(&bands->edges, band + 1)) bf_fail(reader, BF_ERROR_BLOB);
+        }
         prepend(head, &bands->block, bf_measure_bands);
     }
     if (envelopes) prepend(head, &loaded->envelopes.block, bf_measure_envelopes);
     if (segments) prepend(head, &loaded->segments.block, bf_measure_segments);
-    prepend(head, &loaded->statistics.block, bf_measure_statistics);
-    if (lag) prepend(&loaded->features.across_channels, &loaded->pairs.block, bf_measure_pairs);
+    loaded->statistics.orders = orders;
+    prepend(head, &loaded->statistics.block, orders ? bf_measure_statistics : bf_measure_mean);
     uint32_t per_channel = (orders ? 6 * orders : 1) + segments + envelopes + bands->slices * bands->bands;
     return channels * (per_channel + (lag ? channels - 1 : 0));
 }
 
-static void read_front_end(bf_reader *reader, bf_loaded *loaded) {
+/* `words` is raised to the length of the longest series. */
+static uint32_t read_filters(bf_reader *reader, bf_loaded *loaded, uint32_t *words) {
+    bf_filters *filters = &loaded->filters;
+    int32_t window = (int32_t)loaded->model.length, channels = (int32_t)loaded->model.channels;
+    unsigned count = filters->filters = read_uint(reader, 1, 2048);
+    bf_read_array(reader, &filters->shifts, (uint32_t)channels, 0, 15);
+    bf_read_array(reader, &filters->channels, count, 0, channels - 1);
+    bf_read_array(reader, &filters->partners, count, -channels, channels);
+    bf_read_array(reader, &filters->levels, count, 0, (int32_t)max_level(loaded->model.length));
+    bf_read_array(reader, &filters->forms, count, 0, 7);
+    bf_read_array(reader, &filters->middles, count, 0, window);
+    bf_read_array(reader, &filters->spans, count, 0, window);
+    bf_read_array(reader, &filters->counts, count, 0, 3);
+    uint32_t thresholds = bf_sum(&filters->counts, count);
+    bf_read_array(reader, &filters->thresholds, thresholds, -127, 127);
+    for (unsigned i = 0; i < count; i++) {
+        int32_t length = window >> bf_at(&filters->levels, i), span = bf_at(&filters->spans, i);
+        int32_t differenced = bf_at(&filters->forms, i) >> 2;
+        if (bf_at(&filters->middles, i) > span || span + differenced >= length) bf_fail(reader, BF_ERROR_BLOB);
+        if ((uint32_t)length > *words) *words = (uint32_t)length;
+    }
+    prepend(&loaded->features.across_channels, &filters->block, bf_measure_filters);
+    return 3 * count + thresholds;
+}
+
+static void read_front_end(bf_reader *reader, bf_loaded *loaded, unsigned version) {
     bf_model *model = &loaded->model;
     bf_features *front_end = &loaded->features;
-    uint32_t measurements = read_blocks(reader, loaded);
+    unsigned form = read_uint(reader, 0, version > 1 ? 2 + BF_HAS_OCTAVES + BF_HAS_FILTERS : 2);
+    if (form % BF_HAS_OCTAVES > 2) bf_fail(reader, BF_ERROR_BLOB);
+    uint32_t measurements = form & BF_HAS_OCTAVES ? read_octaves(reader, loaded) : 0;
+    if (reader->status) return;
+    measurements += read_channel_blocks(reader, loaded, form % BF_HAS_OCTAVES);
+    uint32_t block_words = loaded->bands.size + loaded->bands.bands;
+    if (form & BF_HAS_FILTERS) measurements += read_filters(reader, loaded, &block_words);
+    if (loaded->pairs.lag) prepend(&front_end->across_channels, &loaded->pairs.block, bf_measure_pairs);
     if (measurements > BF_MAX_MEASUREMENTS) {
         bf_fail(reader, BF_ERROR_BLOB);
         return;
@@ -99,8 +170,8 @@ static void read_front_end(bf_reader *reader, bf_loaded *loaded) {
     model->max_features = model->n_features = count;
     model->bits = (uint32_t)16 * count;
     model->encode = bf_encode_features;
-    uint32_t norms = BF_NORM_WORDS * (front_end->across_channels ? model->channels : 1);
-    reserve_scratch(model, front_end->pooled * count + norms + loaded->bands.size + loaded->bands.bands);
+    front_end->norms = loaded->pairs.lag ? model->channels : 1;
+    reserve_scratch(model, front_end->pooled * count + (uint32_t)BF_NORM_WORDS * front_end->norms + block_words);
 }
 
 static void read_landmarks(bf_reader *reader, bf_model *model, bf_landmarks *landmarks) {
@@ -118,24 +189,49 @@ static void read_landmarks(bf_reader *reader, bf_model *model, bf_landmarks *lan
     reserve_scratch(model, count);
 }
 
-static void read_hyperplanes(bf_reader *reader, bf_model *model, bf_hyperplanes *planes) {
-    uint32_t bits = model->bits = read_uint(reader, 1, 4096), stored = bits * model->n_features;
-    unsigned form = read_uint(reader, 0, BF_SEEDED);
+static void read_weights(bf_reader *reader, bf_model *model, bf_weights *part, unsigned form) {
+    uint32_t stored = (uint32_t)part->rows * part->inputs, words = BF_WORD_BITS;
+    part->project = bf_project_dense;
+    if (form & BF_MASKED) {
+        bf_read_array(reader, &part->mask, stored, 0, 1);
+        stored = reader->status ? 0 : bf_sum(&part->mask, stored);
+        part->project = form & BF_CLIPPED ? bf_project_clipped : bf_project_masked;
+        words = form & BF_CLIPPED ? (part->inputs + 1) / 2 : 0;
+    }
+    reserve_scratch(model, model->bits + words);
+    part->odd = form & BF_ODD;
+    bf_read_array(reader, &part->weights, stored, -127 >> part->odd, 127 >> part->odd);
+}
+
+static void read_hyperplanes(bf_reader *reader, bf_loaded *loaded, unsigned version) {
+    bf_model *model = &loaded->model;
+    bf_hyperplanes *planes = &loaded->hyperplanes;
+    bf_weights *wide = &loaded->wide, *narrow = &loaded->narrow;
+    unsigned bits = read_uint(reader, 1, 4096);
+    unsigned form = read_uint(reader, 0, version > 1 ? BF_ODD + BF_MASKED + BF_SPLIT + BF_CLIPPED : BF_SEEDED);
+    if ((uint32_t)bits * model->n_features > (uint32_t)BF_POW2(24)) bf_fail(reader, BF_ERROR_BLOB);
+    model->bits = bits;
     model->hyperplanes = planes;
-    model->encode = form == BF_SEEDED ? bf_encode_seeded : form & BF_MASKED ? bf_encode_masked : bf_encode_dense;
-    if (form == BF_SEEDED) {
+    if (form & BF_SEEDED) {
+        if (form != BF_SEEDED) bf_fail(reader, BF_ERROR_BLOB);
+        model->encode = bf_encode_seeded;
         planes->seed = bf_uint(reader, 0, UINT32_MAX);
         planes->dither = bf_uint(reader, 0, BF_POW2(23));
         return;
     }
-    if (form & BF_MASKED) {
-        bf_read_array(reader, &planes->mask, stored, 0, 1);
-        if (planes->mask.base < 0) bf_fail(reader, BF_ERROR_BLOB); /* the encoder reads the mask's bits directly */
-        stored = reader->status ? 0 : bf_sum(&planes->mask, stored);
+    model->encode = bf_encode_stored;
+    planes->weights = wide;
+    if (form & BF_SPLIT) {
+        narrow->rows = read_uint(reader, 1, bits - 1);
+        narrow->inputs = read_uint(reader, 1, model->n_features);
+        narrow->limit = BF_FEATURE_LIMIT;
+        wide->next = narrow;
     }
-    reserve_scratch(model, BF_WORD_BITS + bits);
-    planes->odd = form & BF_ODD;
-    bf_read_array(reader, &planes->weights, stored, -127 >> planes->odd, 127 >> planes->odd);
+    wide->rows = bits - narrow->rows;
+    wide->inputs = model->n_features;
+    wide->limit = form & BF_CLIPPED ? (int32_t)read_uint(reader, 1, BF_FEATURE_LIMIT - 1) : BF_FEATURE_LIMIT;
+    read_weights(reader, model, wide, form);
+    if (form & BF_SPLIT) read_weights(reader, model, narrow, read_uint(reader, 0, BF_ODD + BF_MASKED));
     planes->shift = read_uint(reader, 0, 30);
     bf_read_array(reader, &planes->thresholds, bits, INT32_MIN >> planes->shift, INT32_MAX >> planes->shift);
 }
@@ -190,9 +286,9 @@ bf_status bf_load(bf_loaded *loaded, const uint8_t *blob, size_t max_bytes) {
         if (section == BF_CODEBOOK) model->ids[BF_COMPACT] = id_of(hashed);
         if (section == BF_CLASSES) model->ids[BF_LABEL] = id_of(hashed);
         if (section == BF_SIGNAL) read_signal(&reader, model);
-        if (section == BF_FRONT_END) read_front_end(&reader, loaded);
+        if (section == BF_FRONT_END) read_front_end(&reader, loaded, BF_FLASH_BYTE(blob + 3));
         if (section == BF_LANDMARKS) read_landmarks(&reader, model, &loaded->landmarks);
-        if (section == BF_HYPERPLANES) read_hyperplanes(&reader, model, &loaded->hyperplanes);
+        if (section == BF_HYPERPLANES) read_hyperplanes(&reader, loaded, BF_FLASH_BYTE(blob + 3));
         if (section == BF_CODEBOOK) read_codebook(&reader, model, &loaded->codebook);
         if (section == BF_CLASSES) read_classes(&reader, model);
         if (section == BF_CLASSIFIER && model->n_classes) read_classifier(&reader, loaded);
@@ -206,9 +302,33 @@ bf_status bf_load(bf_loaded *loaded, const uint8_t *blob, size_t max_bytes) {
     return BF_OK;
 }
 
+static uint32_t read_u32(bf_reader *reader) { return bf_uint(reader, 0, UINT32_MAX); }
+
 static uint64_t read_u64(bf_reader *reader) {
-    uint64_t low = bf_uint(reader, 0, UINT32_MAX);
-    return low | (uint64_t)bf_uint(reader, 0, UINT32_MAX) << 32;
+    uint64_t low = read_u32(reader);
+    return low | (uint64_t)read_u32(reader) << 32;
+}
+
+/* A table's CRC covers the CRC before it, so a table that an earlier model left in flash is rejected. */
+static int table_is_sound(bf_reader *reader, const uint8_t *start) {
+    bf_take(reader, 4);
+    return !reader->status && bf_crc_matches(start - 4, (uint32_t)(reader->at - start) + 4);
+}
+
+/* The second table only saves time, so a model runs without it. */
+static void read_quick_table(bf_reader *reader, bf_sensor *sensors, unsigned channels) {
+    const uint8_t *start = reader->at;
+    for (bf_sensor *sensor = sensors; sensor < sensors + channels; sensor++) {
+        sensor->first = bf_sint(reader);
+        sensor->quick = read_u32(reader);
+        sensor->fine_step = read_u32(reader);
+        sensor->fine_start = read_u32(reader);
+        sensor->shift = (uint16_t)read_uint(reader, 0, 31);
+        sensor->coarse_step = read_u32(reader);
+        sensor->coarse_start = read_u32(reader);
+    }
+    if (table_is_sound(reader, start)) return;
+    while (channels--) sensors[channels].quick = 0;
 }
 
 bf_status bf_load_sensors(bf_loaded *loaded, bf_sensor *sensors, unsigned channels, size_t max_bytes) {
@@ -216,21 +336,19 @@ bf_status bf_load_sensors(bf_loaded *loaded, bf_sensor *sensors, unsigned channe
     const uint8_t *image = model->image;
     model->image = NULL;
     if (!image || channels != model->channels || max_bytes < model->image_bytes) return BF_ERROR_BLOB;
-    const uint8_t *image_crc = image + model->image_bytes - 4;
-    bf_reader reader = {image_crc + 4, image + max_bytes, model, BF_OK, 1, 0};
+    bf_reader reader = {image + model->image_bytes, image + max_bytes, model, BF_OK, 1, 0};
     for (bf_sensor *sensor = sensors; sensor < sensors + channels; sensor++) {
+        sensor->next = sensor + 1;
         sensor->start = read_u64(&reader);
         sensor->step = read_u64(&reader);
         sensor->low = bf_sint(&reader);
         sensor->high = bf_sint(&reader);
-        sensor->below = bf_uint(&reader, 0, 1) ? BF_POW2(16) : -BF_POW2(16);
+        sensor->below = bf_uint(&reader, 0, 1) ? INT16_MAX : INT16_MIN;
     }
-    /* The table's CRC covers the image's CRC, so a table that an earlier model left in flash is rejected. */
-    bf_take(&reader, 4);
-    if (reader.status || !bf_crc_matches(image_crc, (uint32_t)(reader.at - image_crc))) return BF_ERROR_BLOB;
+    if (!table_is_sound(&reader, image + model->image_bytes)) return BF_ERROR_BLOB;
+    read_quick_table(&reader, sensors, channels);
     model->convert = bf_convert;
     model->sensors = sensors;
-    model->sensor_step = 1;
     model->image = image;
     return BF_OK;
 }

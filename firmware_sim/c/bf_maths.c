@@ -3,19 +3,21 @@
 
 #define BF_CRC_RESIDUE 0x2144DF1Cu /* the CRC of any bytes that end with their own CRC */
 
+uint32_t bf_bits(const uint8_t *bytes, uint32_t bit_offset) {
+    const uint8_t *byte = bytes + (bit_offset >> 3);
+    uint32_t word = BF_FLASH_BYTE(byte) | (uint32_t)BF_FLASH_BYTE(byte + 1) << 8 |
+                    (uint32_t)BF_FLASH_BYTE(byte + 2) << 16 | (uint32_t)BF_FLASH_BYTE(byte + 3) << 24;
+    return word >> (bit_offset & 7);
+}
+
+static BF_NOINLINE int32_t long_at(const bf_array *array, uint32_t index) {
+    uint32_t bit_offset = index * array->width, value = bf_bits(array->bytes, bit_offset);
+    if (array->width > BF_READ_BITS) value |= bf_bits(array->bytes + 1, bit_offset) << 8;
+    return (int32_t)((value & ~(UINT32_MAX << array->width)) + (uint32_t)array->base);
+}
+
 int32_t bf_at(const bf_array *array, uint32_t index) {
-    unsigned width = array->width;
-    uint32_t value = 0;
-    if (width) {
-        uint32_t bit_offset = index * width;
-        const uint8_t *byte = array->bytes + (bit_offset >> 3);
-        value = (uint32_t)BF_FLASH_BYTE(byte) >> (bit_offset & 7);
-        for (unsigned buffered_bits = 8 - (bit_offset & 7); buffered_bits < width; buffered_bits += 8) {
-            value |= (uint32_t)BF_FLASH_BYTE(++byte) << buffered_bits;
-        }
-        value &= ~(UINT32_MAX << width);
-    }
-    return (int32_t)(value + (uint32_t)array->base);
+    return array->width > 17 ? long_at(array, index) : bf_short_at(array, index, 3);
 }
 
 /* Updates zlib's CRC-32 with one byte. The initial value is 0. */
@@ -41,12 +43,6 @@ uint32_t bf_isqrt(uint32_t value) {
         if ((root + bit) * (root + bit) <= value) root += bit;
     }
     return root;
-}
-
-int16_t bf_clip(int32_t feature) {
-    if (feature > BF_FEATURE_LIMIT) feature = BF_FEATURE_LIMIT;
-    if (feature < -BF_FEATURE_LIMIT) feature = -BF_FEATURE_LIMIT;
-    return (int16_t)feature;
 }
 
 /* The index of the largest score. The lowest index wins a tie. */

@@ -45,7 +45,9 @@ void bf_read_array(bf_reader *reader, bf_array *array, uint32_t count, int32_t l
     /* An array may be no wider than its range needs, so weights and cells take at most 24 bits. Its bit offsets must
      * also fit 32 bits. */
     if ((width > 1 && !(span >> (width - 1))) || count >> 27) bf_fail(reader, BF_ERROR_BLOB);
-    array->bytes = bf_take(reader, (count * width + 7) >> 3);
+    if (count && (uint32_t)array->base - (uint32_t)low > span) bf_fail(reader, BF_ERROR_BLOB);
+    array->bytes = reader->at;
+    bf_take(reader, (count * width + 7) >> 3);
     while (reader->checking && !reader->status && count--) {
         if ((uint32_t)bf_at(array, count) - (uint32_t)low > span) bf_fail(reader, BF_ERROR_BLOB);
     }

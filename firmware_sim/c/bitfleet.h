@@ -41,13 +41,16 @@ typedef enum {
 
 typedef struct {
     bf_model model; /* for bf_open */
+    bf_octaves octaves;
     bf_statistics statistics;
     bf_segments segments;
     bf_envelopes envelopes;
     bf_bands bands;
     bf_pairs pairs;
+    bf_filters filters;
     bf_features features;
     bf_landmarks landmarks;
+    bf_weights wide, narrow;
     bf_hyperplanes hyperplanes;
     bf_codebook codebook;
     bf_tables tables;

@@ -11,8 +11,9 @@ from bitfleet._edge.cost.ram import STACK_BYTES, ram_bytes, window_bytes
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.files import check_writable, write_atomically
 from bitfleet._edge.inference.model import Model
+from bitfleet._edge.inference.signal import Signal
 from bitfleet._firmware_sim.export.intel_hex import intel_hex
-from bitfleet._firmware_sim.export.sensors import sensor_table, sensors_for
+from bitfleet._firmware_sim.export.sensors import Sensor, sensor_table, sensors_for
 from bitfleet._firmware_sim.export.sources import Sources, identifier
 from bitfleet._firmware_sim.export.units import takes_whole_units
 
@@ -20,6 +21,7 @@ __all__ = ["FORMATS", "STACK_BYTES", "Exported", "appended_bytes", "export", "ra
 
 FORMATS = ("c", "arduino", "hex")
 MAX_IMAGE_BYTES = 1 << 21
+SLOW_COUNT_INSTRUCTIONS = 80
 
 _GENERATED_HEADER = b"/* Written by bitfleet pack, which replaces this file each time. */\n"
 
@@ -58,6 +60,7 @@ def export(
         sensor_scale = [1]
         notes.append("with no --sensor-scale, bf_push takes whole numbers in the units of the training data")
     sensors = sensors_for(signal, sensor_scale, sensor_offset)
+    notes += _slow_sensor_note(signal, sensors)
     if form == "hex":
         blob += sensor_table(blob, sensors)
         write_atomically(target, intel_hex(blob, address))
@@ -95,6 +98,20 @@ def appended_bytes(model: Model, form: str, sensor_scale: Sequence[float], senso
     """The bytes that this export adds after the device image. A flash budget must allow for them."""
     sensors = sensors_for(model.encoder.signal, sensor_scale, sensor_offset) if form == "hex" else ()
     return len(sensor_table(b"", sensors))
+
+
+def _slow_sensor_note(signal: Signal, sensors: Sequence[Sensor]) -> list[str]:
+    """A warning about the first channel whose counts may cost more than the estimate of instructions allows for."""
+    for name, sensor in zip(signal.channels or range(len(sensors)), sensors, strict=False):
+        if not sensor.is_usually_quick:
+            first, last = sensor.quick.first, sensor.quick.first + sensor.quick.length - 1
+            note = (
+                f"at this --sensor-scale, counts of channel {name} outside {first} to {last} need 64-bit arithmetic, "
+                f"which takes about {SLOW_COUNT_INSTRUCTIONS} instructions each more than `bitfleet inspect` allows "
+                "for; to avoid that, push coarser counts"
+            )
+            return [note]
+    return []
 
 
 def _device_image(model: Model, classifier: bool) -> bytes:

@@ -7,11 +7,13 @@ import numpy as np
 
 from bitfleet._edge.blob import codebook, encoder, landmarks, names, nodes, tables
 from bitfleet._edge.blob.container import Section
-from bitfleet._edge.blob.encoder import WeightsForm
+from bitfleet._edge.blob.encoder import WeightsForm, stored_forms
 from bitfleet._edge.blob.tables import TablesForm
-from bitfleet._edge.cost.ram import max_features, scratch_words
+from bitfleet._edge.cost.ram import max_features, norm_count, scratch_words, window_bytes
 from bitfleet._edge.fields import Key
-from bitfleet._edge.inference.blocks import Stage
+from bitfleet._edge.inference.blocks import Octaves, Stage
+from bitfleet._edge.inference.encoder import Encoder
+from bitfleet._edge.inference.features import FEATURE_LIMIT
 from bitfleet._edge.inference.hyperplanes import Hyperplanes
 from bitfleet._edge.inference.landmarks import Landmarks
 from bitfleet._edge.inference.model import Model
@@ -20,16 +22,17 @@ from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.frames import FrameKind
 from bitfleet._edge.link.range_coder import Codebook
 from bitfleet._firmware_sim.export.locations import Locations
-from bitfleet._firmware_sim.export.sensors import Sensor
+from bitfleet._firmware_sim.export.sensors import NO_SENSOR, Sensor
 
 _NO_ARRAY = "{NULL, 0, 0}"
 
 
 class _Struct(NamedTuple):
-    """A C constant that is called NAME and has the type `bf_NAME`."""
+    """A C constant that is called NAME and has the type `bf_NAME`, unless it names another."""
 
     name: str
     fields: Mapping[str, object]
+    type_name: str = ""
 
 
 def layout_source(model: Model, image: bytes, name: str, sensors: Sequence[Sensor], *, classifier: bool) -> str:
@@ -37,7 +40,7 @@ def layout_source(model: Model, image: bytes, name: str, sensors: Sequence[Senso
     structs = list(_structs(model, image, classifier))
     pointers = {struct.name: f"&{struct.name}" for struct in structs}
     signal, codec = model.encoder.signal, PayloadCodec(model)
-    sensors = sensors[:1] if len(set(sensors)) == 1 else sensors
+    sensors = sensors if len(set(sensors)) > 1 else sensors[:1] or [NO_SENSOR]
     compact_id = 0 if model.codebook is None else codec.id(FrameKind.COMPACT)
     label_id = codec.id(FrameKind.LABEL) if classifier else 0
     fields = {
@@ -55,22 +58,39 @@ def layout_source(model: Model, image: bytes, name: str, sensors: Sequence[Senso
         "image_bytes": len(image),
         "image": "image",
         "names": _class_names(image) if classifier else None,
-        "convert": "bf_convert" if sensors else None,
-        "sensors": "sensors" if sensors else None,
-        "sensor_step": int(len(sensors) > 1),
+        **_sampling(model.encoder),
+        "octaves": pointers.get("octaves"),
+        "convert": None if all(sensor.is_always_quick for sensor in sensors) else "bf_convert",
+        "sensors": "sensors",
         "features": pointers["features"],
         "landmarks": pointers.get("landmarks"),
-        "encode": _encode_function(model, image),
+        "encode": _encode_function(model.encoder.hyperplanes),
         "hyperplanes": pointers.get("hyperplanes"),
         "codebook": pointers.get("codebook"),
         "classify": f"bf_classify_{'tree' if 'tree' in pointers else 'flat'}" if classifier else None,
         "tables": pointers.get("tables"),
         "tree": pointers.get("tree"),
     }
-    parts = [_definition(f"static const bf_{struct.name} {struct.name}", struct.fields) for struct in structs]
-    if sensors:
-        parts.append(_sensors(sensors))
-    return "\n".join([*parts, _definition(f"const bf_model {name}_model", fields)])
+    parts = [_definition(f"static const bf_{each.type_name or each.name} {each.name}", each.fields) for each in structs]
+    return "\n".join([*parts, _sensors(sensors), _definition(f"const bf_model {name}_model", fields)])
+
+
+def _sampling(part: Encoder) -> dict[str, object]:
+    """The fields of a `bf_model` that say how samples are collected."""
+    signal, octaves = part.signal, part.front_end.config.block(Octaves)
+    banks, taken = octaves.banks(signal.window, signal.hop), octaves.taken(signal.window)
+    if octaves.levels:
+        collector = "overlapping" if banks > 1 else "octaves"
+    else:
+        collector = "window" if signal.n_channels > 1 else "one_channel"
+    return {
+        "collect": f"bf_collect_{collector}",
+        "taken": len(taken),
+        "length": octaves.remaining(signal.window),
+        "lead": taken.start,
+        "banks": banks,
+        "bank_bytes": window_bytes(part) // banks,
+    }
 
 
 def _definition(declaration: str, fields: Mapping[str, object]) -> str:
@@ -85,25 +105,23 @@ def _array(locations: Locations, key: Key) -> str:
 
 
 def _sensors(sensors: Sequence[Sensor]) -> str:
-    rows = (f"    {{UINT64_C({s.start}), UINT64_C({s.step}), {s.low}, {s.high}, {s.below}}},\n" for s in sensors)
-    return f"static const bf_sensor sensors[] = {{\n{''.join(rows)}}};\n"
+    rows = []
+    for number, sensor in enumerate(sensors, 1):
+        first, count, fine_step, fine_start, shift, coarse_step, coarse_start = sensor.quick
+        unsigned = ", ".join(f"{value}u" for value in (count, fine_step, fine_start, coarse_step, coarse_start))
+        exact = f"{sensor.low}, {sensor.high}, UINT64_C({sensor.start}), UINT64_C({sensor.step})"
+        rows.append(
+            f"    {{sensors + {number % len(sensors)}, {shift}, {sensor.below}, {first}, {unsigned}, {exact}}},\n"
+        )
+    return f"static const bf_sensor sensors[{len(sensors)}] = {{\n{''.join(rows)}}};\n"
 
 
 def _class_names(image: bytes) -> str:
     return f"image + {Locations(image, Section.CLASSES, names.read_classes).scalars[names.LABEL_TYPE].end}"
 
 
-def _encode_function(model: Model, image: bytes) -> str:
-    if model.encoder.hyperplanes is None:
-        return "bf_encode_features"
-    form = _weights(model, image)[1]
-    stored = "seeded" if WeightsForm.SEEDED in form else "masked" if WeightsForm.MASKED in form else "dense"
-    return f"bf_encode_{stored}"
-
-
-def _weights(model: Model, image: bytes) -> tuple[Locations, WeightsForm]:
-    locations = Locations(image, Section.HYPERPLANES, encoder.read_hyperplanes, model.encoder.n_features)
-    return locations, WeightsForm(locations.scalars[encoder.WEIGHTS_FORM[0]].value)
+def _encode_function(planes: Hyperplanes | None) -> str:
+    return f"bf_encode_{'features' if planes is None else 'stored' if planes.seed is None else 'seeded'}"
 
 
 def _structs(model: Model, image: bytes, classifier: bool) -> Iterator[_Struct]:
@@ -112,7 +130,7 @@ def _structs(model: Model, image: bytes, classifier: bool) -> Iterator[_Struct]:
     if model.encoder.landmarks is not None:
         yield _landmarks(model.encoder.landmarks, image)
     if model.encoder.hyperplanes is not None:
-        yield _hyperplanes(model.encoder.hyperplanes, *_weights(model, image))
+        yield from _hyperplanes(model.encoder.hyperplanes, image)
     if model.codebook is not None:
         yield _codebook(model.codebook, image)
     if classifier:
@@ -123,24 +141,24 @@ def _structs(model: Model, image: bytes, classifier: bool) -> Iterator[_Struct]:
 def _front_end(model: Model, image: bytes) -> Iterator[_Struct]:
     front_end = model.encoder.front_end
     locations = Locations(image, Section.FRONT_END, encoder.read_front_end, model.encoder.signal)
-    heads = {False: "NULL", True: "NULL"}  # the heads of the two linked lists, keyed by `across_channels`
+    heads = dict.fromkeys(Stage, "NULL")  # of the linked lists
     for block in reversed(front_end.config.blocks):
         name = type(block).__name__.lower()
         fields = {
             field: _array(locations, value) if isinstance(value, Key) else value
             for field, value in block.c_fields.items()
         }
-        yield _Struct(
-            name, {"block": f"{{bf_measure_{name}, {heads[(block.stage is Stage.ACROSS_CHANNELS)]}}}", **fields}
-        )
-        heads[(block.stage is Stage.ACROSS_CHANNELS)] = f"&{name}.block"
+        yield _Struct(name, {"block": f"{{{block.c_function}, {heads[block.stage]}}}", **fields})
+        heads[block.stage] = f"&{name}.block"
     yield _Struct(
         "features",
         {
-            "per_channel": heads[False],
-            "across_channels": heads[True],
+            "streaming": heads[Stage.STREAMING],
+            "per_channel": heads[Stage.EACH_CHANNEL],
+            "across_channels": heads[Stage.ACROSS_CHANNELS],
             "count": len(front_end),
             "pooled": int(front_end.is_pooled),
+            "norms": norm_count(model.encoder),
             "kept": _array(locations, encoder.KEPT),
             "gains": _array(locations, encoder.GAINS),
             "shifts": _array(locations, encoder.SHIFTS),
@@ -156,18 +174,31 @@ def _landmarks(part: Landmarks, image: bytes) -> _Struct:
     return _Struct("landmarks", {"run": "bf_measure_distances", "step": part.step, "gain": part.gain, **arrays})
 
 
-def _hyperplanes(part: Hyperplanes, locations: Locations, form: WeightsForm) -> _Struct:
-    seeded = WeightsForm.SEEDED in form
-    return _Struct(
+def _hyperplanes(planes: Hyperplanes, image: bytes) -> Iterator[_Struct]:
+    locations = Locations(image, Section.HYPERPLANES, encoder.read_hyperplanes, planes.weights.shape[1])
+    seeded, head = planes.seed is not None, None
+    for index, form in reversed([] if seeded else list(enumerate(stored_forms(planes)))):
+        masked, clipped, name = WeightsForm.MASKED in form, WeightsForm.CLIPPED in form, ("wide", "narrow")[index]
+        fields = {
+            "project": f"bf_project_{'dense' if not masked else 'clipped' if clipped else 'masked'}",
+            "next": head,
+            "rows": planes.parts[index].shape[0],
+            "inputs": planes.parts[index].shape[1],
+            "odd": int(WeightsForm.ODD in form),
+            "limit": planes.limit if clipped else FEATURE_LIMIT,
+            "weights": _array(locations, encoder.WEIGHTS[index]),
+            "mask": _array(locations, encoder.MASK[index]) if masked else _NO_ARRAY,
+        }
+        yield _Struct(name, fields, "weights")
+        head = f"&{name}"
+    yield _Struct(
         "hyperplanes",
         {
-            "odd": int(WeightsForm.ODD in form),
+            "weights": head,
             "shift": 0 if seeded else locations.scalars[encoder.THRESHOLDS_SHIFT].value,
-            "seed": f"{part.seed or 0}u",
-            "dither": part.dither,
-            "weights": _NO_ARRAY if seeded else _array(locations, encoder.WEIGHTS[0]),
+            "seed": f"{planes.seed or 0}u",
+            "dither": planes.dither,
             "thresholds": _NO_ARRAY if seeded else _array(locations, encoder.THRESHOLDS),
-            "mask": _array(locations, encoder.MASK[0]) if WeightsForm.MASKED in form else _NO_ARRAY,
         },
     )
 

@@ -1,10 +1,17 @@
-"""The fixed-point constants with which `bf_convert` turns a sensor's counts into the model's."""
+"""The fixed-point constants with which a device turns a sensor's counts into the model's.
+
+Every count has an exact conversion in 64 bits, which is slow on a small processor. A quick one in 32 bits is fitted to
+it, and is used for the counts on which the two were found to agree.
+"""
 
 import math
 import zlib
+from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +22,23 @@ from bitfleet._edge.inference.signal import Signal
 
 _FRACTION_BITS = 46
 _BIAS = 1 << 16
-_OUT_OF_RANGE = 1 << 16  # any count that int16 cannot hold
+_TIE = Fraction(1, 1 << 22)  # a value this near to a tie counts as one
+_MIN_INT16, _MAX_INT16 = -32768, 32767
+_WORD = (1 << 32) - 1
+_SENSOR_COUNTS, _MAX_CHECKED = 1 << 16, 1 << 18
 _MIN_INT32, _MAX_INT32 = 1 - (1 << 31), (1 << 31) - 1  # C has no literal for INT32_MIN
+
+
+class Quick(NamedTuple):
+    """The quick conversion of `length` counts from `first` on. bf_layout.h gives the formula."""
+
+    first: int = 0
+    length: int = 0
+    fine_step: int = 0
+    fine_start: int = 0
+    shift: int = 0
+    coarse_step: int = 0
+    coarse_start: int = 0
 
 
 @dataclass(frozen=True)
@@ -30,12 +52,35 @@ class Sensor:
     low: int
     high: int
     below: int
+    quick: Quick
+
+    @property
+    def is_always_quick(self) -> bool:
+        return self.quick.length > self.high - self.low
+
+    @property
+    def is_usually_quick(self) -> bool:
+        """Whether all the counts of a 16-bit sensor are quick, and those could have made the training data."""
+        return self.quick.length >= max(len(self.usual_counts), (self.high - self.low) // 8)
+
+    @property
+    def usual_counts(self) -> range:
+        """The counts in the model's range that a 16-bit sensor gives: signed, or unsigned if that suits them better."""
+        half = _SENSOR_COUNTS // 2
+        middle = round((self.low + self.high) / 2 / half) * half
+        return range(max(self.low, middle - half), min(self.high + 1, middle + half))
 
     def convert(self, counts: Ints) -> Ints:
         """Convert counts between `low` and `high` exactly as a device does, but without saturating them."""
         exact = (counts - self.low).astype(np.uint64) * np.uint64(self.step) + np.uint64(self.start)
         rounded = (exact + np.uint64(1 << 24) >> np.uint64(25)) / (1 << _FRACTION_BITS - 25)
         return np.rint(rounded).astype(np.int64) - _BIAS
+
+
+NO_SENSOR = Sensor(
+    1, 0, 0, 0, _MIN_INT16, _MAX_INT16, _MIN_INT16, Quick(_MIN_INT16, 1 << 16, 0, 0, 0, 1 << 16, 1 << 31)
+)
+"""For samples that are already in the model's counts."""
 
 
 def sensors_for(signal: Signal, scales: Sequence[float], offsets: Sequence[float]) -> tuple[Sensor, ...]:
@@ -50,16 +95,23 @@ def sensors_for(signal: Signal, scales: Sequence[float], offsets: Sequence[float
 
 
 def sensor_table(image: bytes, sensors: Sequence[Sensor]) -> bytes:
-    """The table that `bf_load_sensors` reads after an image. docs/firmware.md gives its fields."""
-    writer = Writer()
+    """The two tables that `bf_load_sensors` reads after an image. docs/firmware.md gives their fields."""
+    exact, quick = Writer(), Writer()
     for sensor in sensors:
         for value in sensor.start, sensor.step:
-            writer.uint(value & 0xFFFFFFFF)
-            writer.uint(value >> 32)
-        writer.sint(sensor.low)
-        writer.sint(sensor.high)
-        writer.uint(sensor.below > 0)
-    return bytes(writer.data) + zlib.crc32(image[-4:] + writer.data).to_bytes(4, "little") if sensors else b""
+            exact.uint(value & _WORD)
+            exact.uint(value >> 32)
+        exact.sint(sensor.low)
+        exact.sint(sensor.high)
+        exact.uint(sensor.below > 0)
+        quick.sint(sensor.quick.first)
+        for value in sensor.quick[1:]:
+            quick.uint(value)
+    tables, crc = b"", image[-4:]
+    for table in (exact.data, quick.data) if sensors else ():
+        crc = zlib.crc32(crc + table).to_bytes(4, "little")
+        tables += table + crc
+    return tables
 
 
 def _per_channel(option: str, values: Sequence[float], count: int) -> list[float]:
@@ -77,15 +129,65 @@ def _sensor(signal: Signal, channel: int, scale: float, offset: float) -> Sensor
         raise BitfleetError("--sensor-scale is the sensor's units per count, and cannot be 0")
     unit, origin = Fraction(float(signal.scales[channel])), int(signal.offsets[channel])
     step, at_zero = Fraction(scale) / unit, Fraction(offset) / unit - origin
-    exact_low, exact_high = sorted((count - at_zero) / step for count in (-32769, 32768))
-    low, high = max(math.ceil(exact_low), _MIN_INT32), min(math.floor(exact_high), _MAX_INT32)
-    if low > high:
+    if (sensor := _fitted(scale, offset, step, at_zero)) is None:
         name = signal.channels[channel] if signal.channels else channel
         first, last = (float((count + origin) * unit) for count in (-32768, 32767))
         raise BitfleetError(
             f"channel {name} takes {first:g} to {last:g}, and no count times {scale:g} plus {offset:g} lies there; "
             "give --sensor-scale and --sensor-offset in the units of the training data"
         )
-    start = round((at_zero + low * step + _BIAS) * (1 << _FRACTION_BITS))
-    below = -_OUT_OF_RANGE if scale > 0 else _OUT_OF_RANGE
-    return Sensor(scale, offset, start, round(step * (1 << _FRACTION_BITS)) % (1 << 64), low, high, below)
+    return sensor
+
+
+@lru_cache(maxsize=256)
+def _fitted(scale: float, offset: float, step: Fraction, at_zero: Fraction) -> Sensor | None:
+    """The sensor for which the model's count is round(at_zero + count * step), or None if no count is in range."""
+
+    def within(low: int, high: int) -> Sensor:
+        start, below = round((at_zero + low * step + _BIAS) * (1 << _FRACTION_BITS)), (_MIN_INT16, _MAX_INT16)[step < 0]
+        return Sensor(scale, offset, start, round(step * (1 << _FRACTION_BITS)) % (1 << 64), low, high, below, Quick())
+
+    # Ties go to even, so the tie at the bottom of the range lies inside it, and the one at the top outside.
+    bottom, top = ((count - Fraction(1, 2) - _TIE - at_zero) / step for count in (_MIN_INT16, _MAX_INT16 + 1))
+    low, high = max(math.ceil(min(bottom, top)), _MIN_INT32), min(math.floor(max(bottom, top)), _MAX_INT32)
+    if low > high:
+        return None
+    sensor = within(low, high)
+    return replace(sensor, quick=_binary(sensor, step, at_zero + low * step) or _widest(sensor, step))
+
+
+def _binary(sensor: Sensor, step: Fraction, start: Fraction) -> Quick | None:
+    """If 16 binary places are exact, the fine term is free to be the lowest whole bit, which rounds ties to even."""
+    if (step * (1 << 16)).denominator > 1 or (start * (1 << 16)).denominator > 1 or sensor.high - sensor.low >= _WORD:
+        return None
+    coarse_step, coarse_start = int(step * (1 << 16)), int(start * (1 << 16))
+    fine = coarse_step << 15 & _WORD, coarse_start << 15 & _WORD, 31
+    return Quick(sensor.low, sensor.high - sensor.low + 1, *fine, coarse_step & _WORD, coarse_start + 0x7FFF & _WORD)
+
+
+def _widest(sensor: Sensor, step: Fraction) -> Quick:
+    """The quick conversion of all the counts, or else of a 16-bit sensor's, or else of the middle of those."""
+    every, usual = range(sensor.low, sensor.high + 1), sensor.usual_counts
+    for counts in (every, usual) if len(every) <= _MAX_CHECKED else (usual,):
+        if quick := _checked(sensor, step, counts):
+            return quick
+    margins = range(1, len(usual) // 2)
+    index = bisect_left(margins, True, key=lambda margin: bool(_checked(sensor, step, usual[margin:-margin])))
+    return _checked(sensor, step, usual[index + 1 : -index - 1]) or Quick()
+
+
+def _checked(sensor: Sensor, step: Fraction, counts: range) -> Quick | None:
+    """A quick conversion that agrees with the exact one on every one of these counts, if there is one."""
+    if not counts:
+        return None
+    shift, indices = min(32 - (len(counts) - 1).bit_length(), 24), np.arange(len(counts))
+    exact, unit, mask = sensor.convert(counts.start + indices), 1 << 16 + shift, (1 << shift) - 1
+    if exact.min() < _MIN_INT16 or exact.max() > _MAX_INT16:
+        return None
+    nearest = round(step * unit) if len(counts) > 1 else 0
+    for slope in nearest, nearest - 1, nearest + 1:
+        residuals = exact * unit - slope * indices  # the line must start at most one unit above each of these
+        if (start := int(residuals.max())) - residuals.min() < unit:
+            coarse = slope >> shift & _WORD, start >> shift & _WORD
+            return Quick(counts.start, len(counts), slope & mask, start & mask, shift, *coarse)
+    return None

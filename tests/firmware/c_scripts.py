@@ -12,6 +12,7 @@ from trees import plain_scores, random_tree_model
 
 from bitfleet import _firmware_sim
 from bitfleet._edge.blob import image
+from bitfleet._edge.inference.blocks import Octaves
 from bitfleet._edge.inference.tree import Tree
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.frames import Frame, FrameKind, pack_frame
@@ -98,9 +99,11 @@ class Script:
         features = model.encoder.features(windows)
         codes = model.encoder.codes(features)
         labels = model.classify(codes) if self.classifier else [-1] * len(codes)
+        octaves = model.encoder.front_end.config.block(Octaves)
+        stored = octaves.split(windows)[1] if octaves.levels else windows
         for i, code in enumerate(codes):
             scores = last_scores(model.tree, code).astype("<i4").tobytes() if self.classifier else b""
-            self.expect(samples=windows[i].tobytes(), features=features[i].tobytes(), code=code.tobytes())
+            self.expect(samples=stored[i].T.tobytes(), features=features[i].tobytes(), code=code.tobytes())
             self.expect(label=labels[i], scores=scores, saturated=0 if saturated is None else int(saturated[i]))
         return self
 

@@ -66,7 +66,8 @@ static void push(int encoding) {
     for (uint32_t count = read_word(); count; count--) {
         for (unsigned i = 0; i < model->channels; i++) sample[i] = (int32_t)read_word();
         if (!bf_push(device, sample) || !encoding) continue;
-        answer(device->samples, 2 * model->window * model->channels);
+        size_t bank_words = model->octaves ? model->channels * (2 * model->octaves->levels + 1) : 0;
+        answer(device->samples + 2 * bank_words, 2 * model->length * model->channels);
         bf_encode(device);
         answer(device->features, 2 * model->n_features);
         answer(device->code, model->code_bytes);

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from c_scripts import Script, any_model, check_model, extreme_samples
+from c_scripts import Script, any_model, check_model, extreme_samples, with_codebook
 from models import random_encoder, random_model, random_samples, random_tables
+from version_2 import version_2_model
 
 from bitfleet._edge.blob import load
 from bitfleet._edge.inference.blocks import Bands, Envelopes, FeatureConfig, Pairs, Segments, Statistics
@@ -25,6 +26,14 @@ def test_generated_models_give_the_same_features_bits_scores_and_frames(host):
     script = Script()
     for seed in range(90):
         check_model(script, any_model(seed), seed)
+    script.check(host)
+
+
+def test_generated_models_of_version_2_give_the_same_features_bits_scores_and_frames(host):
+    script = Script()
+    for seed in range(120):
+        model = version_2_model(seed)
+        check_model(script, with_codebook(model) if seed % 5 == 0 else model, seed)
     script.check(host)
 
 

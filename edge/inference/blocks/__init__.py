@@ -11,13 +11,13 @@ import numpy as np
 
 from bitfleet._edge.arrays import Flags, Ints, Samples
 from bitfleet._edge.inference.blocks.bands import Bands, measure_bands
-from bitfleet._edge.inference.blocks.block import NORM_ROWS, Batch, Block, BlockInput, Stage, Work, lane_rows
+from bitfleet._edge.inference.blocks.block import NORM_ROWS, Batch, Block, BlockInput, Norm, Stage, Work, lane_rows
 from bitfleet._edge.inference.blocks.envelopes import Envelopes, measure_envelopes
 from bitfleet._edge.inference.blocks.filters import Filters, measure_filters
 from bitfleet._edge.inference.blocks.octaves import Octaves
 from bitfleet._edge.inference.blocks.pairs import Pairs, measure_pairs
 from bitfleet._edge.inference.blocks.segments import Segments, measure_segments
-from bitfleet._edge.inference.blocks.statistics import Statistics, measure_statistics
+from bitfleet._edge.inference.blocks.statistics import Statistics, measure_statistics, norm_instructions
 from bitfleet._edge.kernels.jit import kernel
 from bitfleet._edge.kernels.simd import LANES
 
@@ -89,21 +89,20 @@ class FeatureConfig:
             used[indices.ravel()] = block.channels(n_channels)
         return used
 
-    def work(self, window: int, n_channels: int) -> Iterator[Work]:
-        """All that a device may have to compute or store for these blocks."""
-        numbers = {block: indices.ravel() for block, indices in self.indices(n_channels)}
-        channels, levels = self.channels(n_channels), self.block(Octaves).levels
-        for block in self.blocks:
-            # Every block reads what the filter bank leaves, and most read the samples as the statistics scale them.
-            served = [block] if not isinstance(block, Octaves | Statistics) else self.blocks
-            if isinstance(block, Statistics):
-                served = [each for each in served if each.needs_statistics and each.stage is not Stage.STREAMING]
-            length = window if block.stage is Stage.STREAMING else window >> levels
-            if instructions := block.channel_instructions(length):
-                dependent = np.concatenate([numbers[each] for each in served])
-                yield from (Work(instructions, 0, dependent[used]) for used in channels[dependent].T)
+    def work(self, window: int, n_channels: int, hop: int | None = None) -> Iterator[Work]:
+        """All that a device may have to compute or store for these blocks. By default windows do not overlap."""
+        channels, octaves = self.channels(n_channels), self.block(Octaves)
+        length, norms = octaves.remaining(window), np.empty(len(channels), np.int64)
+        for block, indices in self.indices(n_channels):
+            norms[indices], numbers = block.norms, indices.ravel()
             for each in block.work(length, n_channels):
-                yield each._replace(measurements=numbers[block][each.measurements])
+                yield Work(each.instructions, each.flash_bytes, numbers[each.measurements])
+        shared = {norm: norm_instructions(norm, length) for norm in Norm if norm}
+        if octaves.levels:  # every block reads what the filter bank leaves
+            shared[Norm.NOTHING] = octaves.channel_instructions(window, hop or window)
+        for norm, instructions in shared.items():
+            needs = channels.T & (norms >= norm)
+            yield from (Work(instructions, 0, np.flatnonzero(each)) for each in needs[needs.any(axis=1)])
 
     def pruned(self, kept: Flags, n_channels: int) -> tuple["FeatureConfig", Flags]:
         """The least blocks that give the `kept` measurements, and which of their own measurements those are."""

@@ -1,6 +1,5 @@
 """The log magnitude of frequency bands, summed over overlapping Hann windows as in Welch's method."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
@@ -12,11 +11,13 @@ from bitfleet._edge.errors import BlobError
 from bitfleet._edge.fields import Key, Reader, Writer
 from bitfleet._edge.inference.blocks.block import (
     GAIN,
+    LOG_INSTRUCTIONS,
     MEAN,
     PEAK_BITS,
     Batch,
     Block,
     BlockInput,
+    Norm,
     Work,
     lane_rows,
 )
@@ -29,7 +30,12 @@ MAX_SIZE = 1024
 MAX_TRANSFORMS = 64  # in all slices together
 
 _EDGES = Key("a band's edge")
-_WINDOWING_INSTRUCTIONS, _STAGE_INSTRUCTIONS = 50, 9  # for each point of a transform
+
+# Instructions on a Cortex-M0+.
+_CHANNEL_INSTRUCTIONS, _SKIP_INSTRUCTIONS = 71, 51  # for every channel and every band
+_TRANSFORM_INSTRUCTIONS, _PER_SAMPLE, _PER_PADDED_POINT, _PER_STAGE = 284, 44, 6.5, 39
+_PER_PLAIN_BUTTERFLY, _PER_ROTATION, _PER_ANGLE = 11, 36, 47
+_PER_BAND, _PER_KEPT_BAND, _PER_BIN = 10, 97, 19.4  # for each transform
 
 
 @dataclass(frozen=True)
@@ -80,13 +86,31 @@ class Bands(Block):
             raise BlobError("the bands' edges must rise")
         return cls(tuple(edges.tolist()), size, transforms, slices)
 
-    def scratch_words(self, window: int, n_channels: int) -> int:
+    def scratch_words(self, window: int) -> int:
         return self.size + self.bands
 
+    @property
+    def norms(self) -> Norm:
+        return Norm.RANGE
+
+    def fixed_instructions(self, n_channels: int) -> float:
+        return _CHANNEL_INSTRUCTIONS * n_channels + _SKIP_INSTRUCTIONS * self.count(n_channels)
+
     def work(self, window: int, n_channels: int) -> Iterator[Work]:
-        per_point = _WINDOWING_INSTRUCTIONS + _STAGE_INSTRUCTIONS * math.log2(self.size)
+        shared = self.transforms * (self._transform_instructions(window) + _PER_BAND * self.bands)
+        costs = LOG_INSTRUCTIONS + self.transforms * (_PER_KEPT_BAND + _PER_BIN * np.diff(self.edges))
         for spectrum in np.arange(self.count(n_channels)).reshape(-1, self.bands):
-            yield Work(self.transforms * self.size * per_point, 0, spectrum)
+            yield Work(shared, 0, spectrum)
+            yield from (Work(cost, 0, alone) for cost, alone in zip(costs.tolist(), spectrum[:, None], strict=True))
+
+    def _transform_instructions(self, window: int) -> float:
+        size, stages = self.size, self.size.bit_length() - 1
+        windowing = _PER_SAMPLE * min(size, window) + _PER_PADDED_POINT * size * (window < size)
+        plain = size * 3 // 2 - 2
+        butterflies = _PER_PLAIN_BUTTERFLY * plain + _PER_ROTATION * (stages * size // 2 - plain) / 2
+        return (
+            _TRANSFORM_INSTRUCTIONS + windowing + butterflies + _PER_STAGE * stages + _PER_ANGLE * (size // 2 - stages)
+        )
 
 
 @kernel

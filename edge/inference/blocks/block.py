@@ -19,8 +19,18 @@ from bitfleet._edge.kernels.simd import LANES
 
 MEAN, GAIN, PEAK_BITS, ENERGY, NORM_ROWS = range(5)
 """The rows of a channel's norms, and how many there are."""
-NORM_WORDS = 3
-"""What the C runtime keeps of a channel's norms: BF_NORM_WORDS."""
+LOG_INSTRUCTIONS, RATIO_INSTRUCTIONS = 33, 88
+"""What the C runtime takes for a logarithm and for a ratio."""
+_MEAN_INSTRUCTIONS, _HALVING_INSTRUCTIONS, _DIVISION_INSTRUCTIONS = 19, 5, 122
+
+
+class Norm(IntEnum):
+    """How much a device must know about a channel's samples, beyond what a block itself computes."""
+
+    NOTHING = 0
+    RANGE = 1  # their mean and their peak
+    ENERGY = 2
+    ENERGY_ROOT = 3
 
 
 class Stage(IntEnum):
@@ -49,17 +59,26 @@ class Work(NamedTuple):
     measurements: Ints
 
 
+def work_of_each(instructions: float, measurements: Ints, flash_bytes: float = 0) -> Iterator[Work]:
+    """The same work for each of these measurements, which share none of it."""
+    return (Work(instructions, flash_bytes, alone) for alone in measurements.reshape(-1, 1))
+
+
+def mean_instructions(count: int) -> float:
+    """The cost of dividing a sum by its count of samples. Factors of 2 are shifted out."""
+    halvings = (count & -count).bit_length() - 1
+    return _MEAN_INSTRUCTIONS + _HALVING_INSTRUCTIONS * halvings + _DIVISION_INSTRUCTIONS * (count >> halvings > 1)
+
+
 @dataclass(frozen=True)
 class Block(ABC):
     """One kind of measurement. With its default fields a block is empty, or as near to that as it can be.
 
-    Its kernel takes `parameters`, a `Batch`, and `count` rows to fill. In C it is the struct `bf_NAME` and the function
-    `bf_measure_NAME`, where NAME is the class's name in lower case.
+    Its kernel takes `parameters`, a `Batch`, and `count` rows to fill. In C it is the struct `bf_NAME`, where NAME is
+    the class's name in lower case.
     """
 
     stage: ClassVar[Stage] = Stage.EACH_CHANNEL
-    needs_statistics: ClassVar[bool] = True
-    """Whether `Statistics` must have run on the channels that it measures."""
 
     @property
     @abstractmethod
@@ -80,6 +99,10 @@ class Block(ABC):
         return astuple(self)
 
     @property
+    def c_function(self) -> str:
+        return f"bf_measure_{type(self).__name__.lower()}"
+
+    @property
     def c_fields(self) -> dict[str, int | Key]:
         """The fields of its C struct, in order. A key stands for that array in the blob."""
         return {name: int(value) for name, value in vars(self).items()}
@@ -94,20 +117,25 @@ class Block(ABC):
         """Read and check its fields. The orders of `Statistics` are read with the front end's form instead."""
         raise NotImplementedError
 
-    def scratch_words(self, window: int, n_channels: int) -> int:
-        """The 32-bit words of RAM that its C function needs."""
+    def scratch_words(self, window: int) -> int:
+        """The 32-bit words of RAM that its C function needs while it runs."""
         return 0
 
     def channels(self, n_channels: int) -> Flags:
         """Which channels each measurement reads, shaped (measurements, channels)."""
         return np.repeat(np.eye(n_channels, dtype=np.bool_), len(self.names), axis=0)
 
-    def channel_instructions(self, window: int) -> float:
-        """What it costs on a Cortex-M0+ for each channel that is in use."""
+    @property
+    def norms(self) -> Norm | tuple[Norm, ...]:
+        """What its measurements need of the channels that they read: one value, or one for each of `names`."""
+        return Norm.NOTHING
+
+    def fixed_instructions(self, n_channels: int) -> float:
+        """What it costs on a Cortex-M0+ even if none of its measurements is kept."""
         return 0
 
     def work(self, window: int, n_channels: int) -> Iterator[Work]:
-        """Its other costs. The measurements are numbered within the block."""
+        """Its other costs, apart from those of its norms. The measurements are numbered within the block."""
         return iter(())
 
     def pruned(self, kept: Flags) -> tuple[Self, Flags]:

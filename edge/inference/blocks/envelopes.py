@@ -1,15 +1,20 @@
 """The amplitude envelope: the log amplitude of each of a window's equal segments, relative to the whole window's."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
+
 from bitfleet._edge.arrays import Ints
 from bitfleet._edge.fields import Reader
-from bitfleet._edge.inference.blocks.block import ENERGY, Batch, Block, BlockInput
+from bitfleet._edge.inference.blocks.block import ENERGY, LOG_INSTRUCTIONS, Batch, Block, BlockInput, Norm, Work
 from bitfleet._edge.inference.blocks.fixed_point import log2, log_root
-from bitfleet._edge.inference.blocks.segments import INSTRUCTIONS_PER_SAMPLE
+from bitfleet._edge.inference.blocks.segments import segment_lengths, stepping_instructions
 from bitfleet._edge.kernels.jit import kernel
 from bitfleet._edge.kernels.simd import LANES, load, store, zeros
+
+_ENVELOPE_INSTRUCTIONS, _PER_SAMPLE = 54, 12.2  # on a Cortex-M0+
 
 
 @dataclass(frozen=True)
@@ -24,8 +29,18 @@ class Envelopes(Block):
     def read(cls, reader: Reader, given: BlockInput) -> Self:
         return cls(reader.uint("the number of envelopes", 0, given.window if given.scaled else 0))
 
-    def channel_instructions(self, window: int) -> float:
-        return INSTRUCTIONS_PER_SAMPLE * window
+    @property
+    def norms(self) -> Norm:
+        return Norm.ENERGY
+
+    def fixed_instructions(self, n_channels: int) -> float:
+        return stepping_instructions(self.segments, n_channels)
+
+    def work(self, window: int, n_channels: int) -> Iterator[Work]:
+        costs = [_ENVELOPE_INSTRUCTIONS + _PER_SAMPLE * length for length in segment_lengths(window, self.segments)]
+        for channel in np.arange(self.count(n_channels)).reshape(self.shape(n_channels)):
+            yield Work(LOG_INSTRUCTIONS, 0, channel)
+            yield from (Work(cost, 0, alone) for cost, alone in zip(costs, channel[:, None], strict=True))
 
 
 @kernel

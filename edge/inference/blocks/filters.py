@@ -7,7 +7,7 @@ sign counts: at how many positions its output exceeds a threshold.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby
+from itertools import pairwise
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -15,7 +15,16 @@ import numpy as np
 from bitfleet._edge.arrays import Flags, Ints
 from bitfleet._edge.errors import BlobError
 from bitfleet._edge.fields import Key, Reader, Writer
-from bitfleet._edge.inference.blocks.block import Batch, Block, BlockInput, Stage, Work, lane_rows
+from bitfleet._edge.inference.blocks.block import (
+    LOG_INSTRUCTIONS,
+    Batch,
+    Block,
+    BlockInput,
+    Stage,
+    Work,
+    lane_rows,
+    work_of_each,
+)
 from bitfleet._edge.inference.blocks.fixed_point import log2
 from bitfleet._edge.kernels.jit import kernel
 from bitfleet._edge.kernels.simd import LANES, load, store, zeros
@@ -35,8 +44,11 @@ _COLUMNS = {
     name: Key(f"a filter's {name}") for name in ("channel", "partner", "level", "form", "middle", "span", "count")
 }
 
-_SERIES_INSTRUCTIONS = 7, 12  # for each sample that is read, and for each value of the series
-_FILTER_INSTRUCTIONS, _POSITION_INSTRUCTIONS = 500, 45
+# Instructions on a Cortex-M0+.
+_SKIP_INSTRUCTIONS, _FILTER_INSTRUCTIONS = 88, 268  # for every filter, and for one that is kept
+_SERIES_INSTRUCTIONS, _PER_SAMPLE, _PER_SUMMED_SAMPLE, _PER_SUM, _PER_DIFFERENCE = 60, 11.8, 5.6, 15, 7.7
+_MAGNITUDE_INSTRUCTIONS, _PEAKS_INSTRUCTIONS, _COUNT_INSTRUCTIONS = 33, 56, 74
+_MAGNITUDE_PER_POSITION, _PEAKS_PER_POSITION, _COUNT_PER_POSITION = 12.3, 5.8, 14.4
 _FILTER_BYTES, _THRESHOLD_BYTES = 4.0, 1.1
 
 
@@ -61,7 +73,6 @@ class Filter(NamedTuple):
 @dataclass(frozen=True)
 class Filters(Block):
     stage: ClassVar[Stage] = Stage.ACROSS_CHANNELS
-    needs_statistics: ClassVar[bool] = False
 
     filters: Sequence[Filter] = ()
     """Filters of the same series are cheaper if they are next to each other."""
@@ -122,25 +133,40 @@ class Filters(Block):
             raise BlobError("a filter's taps must be in order, and fit into the window")
         return cls(tuple(filters), tuple(shifts.tolist()))
 
-    def scratch_words(self, window: int, n_channels: int) -> int:
-        """One series of int16."""
-        return (window >> min(each.level for each in self.filters)) + 1 >> 1
+    def scratch_words(self, window: int) -> int:
+        """The longest series."""
+        return window >> int(self._columns[2].min())
 
     def channels(self, n_channels: int) -> Flags:
         channel, partner = self._columns[:2, self._owners, None]
         used: Flags = (np.arange(n_channels) == channel) | (np.arange(n_channels) == np.abs(partner) - 1)
         return used
 
+    def fixed_instructions(self, n_channels: int) -> float:
+        return _SKIP_INSTRUCTIONS * len(self.filters)
+
     def work(self, window: int, n_channels: int) -> Iterator[Work]:
-        first = 0
-        for (_, partner, level), group in groupby(self.filters, key=lambda each: each[:3]):
-            series_first, (per_sample, per_value) = first, _SERIES_INSTRUCTIONS
-            for each in group:
-                own = np.arange(first, first := first + _ALWAYS + len(each.thresholds))
-                yield Work(_FILTER_INSTRUCTIONS + _POSITION_INSTRUCTIONS * each.positions(window), _FILTER_BYTES, own)
-                yield from (Work(0, _THRESHOLD_BYTES, own[index : index + 1]) for index in range(_ALWAYS, len(own)))
-            instructions = (per_sample * window + per_value * (window >> level)) * (1 + bool(partner))
-            yield Work(instructions, 0, np.arange(series_first, first))
+        numbers, bounds = np.arange(len(self.names)), [0, *np.cumsum(_ALWAYS + self._columns[-1]).tolist()]
+        for index, each in enumerate(self.filters):
+            own, positions = numbers[bounds[index] : bounds[index + 1]], each.positions(window)
+            yield Work(_FILTER_INSTRUCTIONS, _FILTER_BYTES, own)
+            yield Work(_MAGNITUDE_INSTRUCTIONS + _MAGNITUDE_PER_POSITION * positions, 0, own[:_ALWAYS])
+            yield Work(_PEAKS_INSTRUCTIONS + _PEAKS_PER_POSITION * positions, 0, own[1:_ALWAYS])
+            yield from work_of_each(LOG_INSTRUCTIONS, own[:_ALWAYS])
+            yield from work_of_each(
+                _COUNT_INSTRUCTIONS + _COUNT_PER_POSITION * positions, own[_ALWAYS:], _THRESHOLD_BYTES
+            )
+        # Neighbours share a series until it changes, or is needed as it was before it was differenced in place.
+        is_differenced = self._columns[3] >= DIFFERENCED
+        changes = np.diff(self._columns[:3]).any(axis=0) | (is_differenced[:-1] > is_differenced[1:])
+        for first, end in pairwise([0, *(np.flatnonzero(changes) + 1).tolist(), len(self.filters)]):
+            each, n_plain = self.filters[first], end - first - int(is_differenced[first:end].sum())
+            length = window >> each.level
+            per_value = _PER_SUM + _PER_SUMMED_SAMPLE * (1 << each.level) if each.level else _PER_SAMPLE
+            instructions = (_SERIES_INSTRUCTIONS + per_value * length) * (1 + bool(each.partner))
+            yield Work(instructions, 0, numbers[bounds[first] : bounds[end]])
+            if first + n_plain < end:
+                yield Work(_PER_DIFFERENCE * length, 0, numbers[bounds[first + n_plain] : bounds[end]])
 
     def pruned(self, kept: Flags) -> tuple[Self, Flags]:
         is_count = np.array(self.names) == "sign count"

@@ -8,12 +8,24 @@ import numpy as np
 
 from bitfleet._edge.arrays import Flags, Ints
 from bitfleet._edge.fields import Reader
-from bitfleet._edge.inference.blocks.block import ENERGY, NORM_WORDS, Batch, Block, BlockInput, Stage, Work
+from bitfleet._edge.inference.blocks.block import (
+    ENERGY,
+    RATIO_INSTRUCTIONS,
+    Batch,
+    Block,
+    BlockInput,
+    Norm,
+    Stage,
+    Work,
+    work_of_each,
+)
 from bitfleet._edge.inference.blocks.fixed_point import ratio
 from bitfleet._edge.kernels.jit import kernel
 from bitfleet._edge.kernels.simd import LANES, load, store, zeros
 
-_INSTRUCTIONS_PER_SAMPLE = 58
+# Instructions on a Cortex-M0+.
+_SKIP_INSTRUCTIONS, _PAIR_INSTRUCTIONS = 48, 87  # for every pair, and for one that is kept
+_CORRELATION_PER_SAMPLE, _LEAD_PER_SAMPLE, _LEAD_PER_LAG = 15.2, 27.2, 36
 
 
 @dataclass(frozen=True)
@@ -34,17 +46,22 @@ class Pairs(Block):
     def read(cls, reader: Reader, given: BlockInput) -> Self:
         return cls(reader.uint("the lag", 0, given.window - 1 if given.scaled else 0))
 
-    def scratch_words(self, window: int, n_channels: int) -> int:
-        """Every channel's norms must be kept, where the other blocks need only the latest."""
-        return NORM_WORDS * (n_channels - 1)
+    @property
+    def norms(self) -> Norm:
+        return Norm.ENERGY_ROOT
+
+    def fixed_instructions(self, n_channels: int) -> float:
+        return _SKIP_INSTRUCTIONS * self.shape(n_channels)[0]
 
     def channels(self, n_channels: int) -> Flags:
         first, second = np.eye(n_channels, dtype=np.bool_)[np.array(np.triu_indices(n_channels, 1))]
         return np.repeat(first | second, len(self.names), axis=0)
 
     def work(self, window: int, n_channels: int) -> Iterator[Work]:
-        for pair in np.arange(self.count(n_channels)).reshape(self.shape(n_channels)):
-            yield Work(_INSTRUCTIONS_PER_SAMPLE * window, 0, pair)
+        pairs = np.arange(self.count(n_channels)).reshape(self.shape(n_channels))
+        yield from (Work(_PAIR_INSTRUCTIONS, 0, pair) for pair in pairs)
+        yield from work_of_each(RATIO_INSTRUCTIONS + _CORRELATION_PER_SAMPLE * window, pairs[:, 0])
+        yield from work_of_each(RATIO_INSTRUCTIONS + _LEAD_PER_SAMPLE * window + _LEAD_PER_LAG * self.lag, pairs[:, 1])
 
 
 @kernel

@@ -1,17 +1,21 @@
 """The mean of each of a window's equal segments: a piecewise aggregate approximation of its shape."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
+
 from bitfleet._edge.arrays import Ints
 from bitfleet._edge.fields import Reader
-from bitfleet._edge.inference.blocks.block import Batch, Block, BlockInput, lane_rows
+from bitfleet._edge.inference.blocks.block import Batch, Block, BlockInput, Work, lane_rows, mean_instructions
 from bitfleet._edge.inference.blocks.fixed_point import quotient
 from bitfleet._edge.kernels.jit import kernel
 from bitfleet._edge.kernels.simd import LANES, load, store, zeros
 
-INSTRUCTIONS_PER_SAMPLE = 17
-"""The cost of summing a channel by segments, which the mean and the envelopes do too."""
+# Instructions on a Cortex-M0+.
+_CHANNEL_INSTRUCTIONS, _SEGMENT_INSTRUCTIONS = 51, 71  # to step through the segments
+_SUM_INSTRUCTIONS, _SUM_PER_SAMPLE = 3.9, 5.4
 
 
 @dataclass(frozen=True)
@@ -28,8 +32,28 @@ class Segments(Block):
     def read(cls, reader: Reader, given: BlockInput) -> Self:
         return cls(reader.uint("the number of segments", 0, given.window), bool(reader.uint("the centring flag", 0, 1)))
 
-    def channel_instructions(self, window: int) -> float:
-        return INSTRUCTIONS_PER_SAMPLE * window
+    def fixed_instructions(self, n_channels: int) -> float:
+        return stepping_instructions(self.segments, n_channels)
+
+    def work(self, window: int, n_channels: int) -> Iterator[Work]:
+        costs = [sum_instructions(length) for length in segment_lengths(window, self.segments)]
+        for channel in np.arange(self.count(n_channels)).reshape(self.shape(n_channels)):
+            yield from (Work(cost, 0, alone) for cost, alone in zip(costs, channel[:, None], strict=True))
+            if self.centred:
+                yield Work(sum_instructions(window), 0, channel)
+
+
+def segment_lengths(window: int, segments: int) -> list[int]:
+    return [(index + 1) * window // segments - index * window // segments for index in range(segments)]
+
+
+def stepping_instructions(segments: int, n_channels: int) -> float:
+    return n_channels * (_CHANNEL_INSTRUCTIONS + _SEGMENT_INSTRUCTIONS * segments)
+
+
+def sum_instructions(count: int) -> float:
+    """The cost of the mean of this many samples."""
+    return _SUM_INSTRUCTIONS + _SUM_PER_SAMPLE * count + mean_instructions(count)
 
 
 @kernel

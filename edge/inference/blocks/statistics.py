@@ -10,21 +10,29 @@ from bitfleet._edge.arrays import Flags, Ints
 from bitfleet._edge.inference.blocks.block import (
     ENERGY,
     GAIN,
+    LOG_INSTRUCTIONS,
     MEAN,
-    NORM_WORDS,
     PEAK_BITS,
+    RATIO_INSTRUCTIONS,
     Batch,
     Block,
+    Norm,
     Work,
+    mean_instructions,
+    work_of_each,
 )
 from bitfleet._edge.inference.blocks.fixed_point import OCTAVE, log2, log_root, quotient, ratio
-from bitfleet._edge.inference.blocks.segments import INSTRUCTIONS_PER_SAMPLE, segment_means
+from bitfleet._edge.inference.blocks.segments import segment_means, sum_instructions
 from bitfleet._edge.kernels.jit import kernel
 from bitfleet._edge.kernels.simd import LANES, load, store, zeros
 
 _NAMES = ("mean", "minimum", "maximum", "log RMS", "flatness", "skew")
 _MEAN, _MINIMUM, _MAXIMUM, _LOG_RMS, _FLATNESS, _SKEW, _ROWS = range(len(_NAMES) + 1)
-_INSTRUCTIONS_PER_SAMPLE = 62
+
+# Instructions on a Cortex-M0+: for a channel, for a pass over it, and for each sample of a pass.
+_CHANNEL_INSTRUCTIONS, _MEAN_CHANNEL_INSTRUCTIONS = 55, 52
+_RANGE_INSTRUCTIONS, _MOMENTS_INSTRUCTIONS, _ROOT_INSTRUCTIONS = 117, 64, 139
+_RANGE_PER_SAMPLE, _MOMENTS_PER_SAMPLE, _DIFFERENCE_PER_SAMPLE = 9.8, 17.4, 1.9
 
 
 @dataclass(frozen=True)
@@ -38,20 +46,43 @@ class Statistics(Block):
     def names(self) -> tuple[str, ...]:
         return (*_NAMES, *(f"difference {name}" for name in _NAMES))[: max(1, _ROWS * self.orders)]
 
-    def scratch_words(self, window: int, n_channels: int) -> int:
-        return NORM_WORDS
+    @property
+    def c_function(self) -> str:
+        return super().c_function if self.orders else "bf_measure_mean"
 
-    def channel_instructions(self, window: int) -> float:
-        return (_INSTRUCTIONS_PER_SAMPLE if self.orders else INSTRUCTIONS_PER_SAMPLE) * window
+    @property
+    def norms(self) -> Norm | tuple[Norm, ...]:
+        of_samples = [Norm.RANGE] * _LOG_RMS + [Norm.ENERGY] * (_ROWS - _LOG_RMS)
+        of_differences = [Norm.ENERGY if row == _LOG_RMS else Norm.NOTHING for row in range(_ROWS)]
+        return (*of_samples, *of_differences)[: len(self.names)] if self.orders else Norm.NOTHING
+
+    def fixed_instructions(self, n_channels: int) -> float:
+        return n_channels * (_CHANNEL_INSTRUCTIONS if self.orders else _MEAN_CHANNEL_INSTRUCTIONS)
 
     def work(self, window: int, n_channels: int) -> Iterator[Work]:
-        for channel in np.arange(self.count(n_channels)).reshape(self.shape(n_channels)) if self.orders == 2 else ():
-            yield Work(_INSTRUCTIONS_PER_SAMPLE * window, 0, channel[_ROWS:])
+        if not self.orders:
+            yield from work_of_each(sum_instructions(window), np.arange(n_channels))
+            return
+        numbers = np.arange(self.count(n_channels)).reshape(n_channels, self.orders, _ROWS)
+        yield from work_of_each(RATIO_INSTRUCTIONS, numbers[..., _SKEW])
+        yield from work_of_each(2 * LOG_INSTRUCTIONS, numbers[..., _FLATNESS])
+        for order in range(self.orders):
+            yield from work_of_each((1 + order) * LOG_INSTRUCTIONS, numbers[:, order, _LOG_RMS])
+        for differences in numbers[:, 1:].reshape(-1, _ROWS):
+            for norm, first in (Norm.RANGE, _MEAN), (Norm.ENERGY, _LOG_RMS):
+                yield Work(norm_instructions(norm, window) + _DIFFERENCE_PER_SAMPLE * window, 0, differences[first:])
 
     def pruned(self, kept: Flags) -> tuple[Self, Flags]:
         """The samples' own statistics stay, since other blocks need them."""
         least = type(self)(min(self.orders, 1 + bool(kept[:, _ROWS:].any())))
         return least, np.broadcast_to(np.arange(kept.shape[1]) < len(least.names), kept.shape)
+
+
+def norm_instructions(norm: Norm, window: int) -> float:
+    """What it costs to learn this much about one channel, given the stage before."""
+    if norm is Norm.RANGE:
+        return _RANGE_INSTRUCTIONS + _RANGE_PER_SAMPLE * window + mean_instructions(window)
+    return _MOMENTS_INSTRUCTIONS + _MOMENTS_PER_SAMPLE * window if norm is Norm.ENERGY else _ROOT_INSTRUCTIONS
 
 
 @kernel
