@@ -26,7 +26,7 @@ MAX_NARROW_WIDTH = 8
 """The most taps that a narrow table has."""
 
 # A header is a section's counts and flags, and the base, width and padding of each of its arrays.
-_HYPERPLANES_HEADER = _UNIFORM_TABLES_HEADER = 20
+_HYPERPLANES_HEADER, _UNIFORM_TABLES_HEADER = 16, 20
 _NARROW_TABLES_HEADER, _SPARSE_TABLES_HEADER = 24, 48
 _CODEBOOK_HEADER = 12  # with its entry in the directory
 _CONTAINER_HEADER = 9  # the magic, the version, the count of sections and the CRC
@@ -47,9 +47,11 @@ def bytes_without_classifier(encoder: Encoder, classes: Classes, flash_bytes: in
         section_bytes(write_classes, classes),
         section_bytes(write_names, encoder.signal.channels),
     ]
-    length_bytes = 2 if (flash_bytes or 0) < 1 << 14 else 5
     entries = len(sections) + 2  # with those of the classifier and of hyperplanes that are yet to be learnt
-    return _CONTAINER_HEADER + entries * (1 + length_bytes) + sum(map(len, sections))
+    # An entry takes two bytes, and more for a section of over 127.
+    long_entries = entries if flash_bytes is None else min(entries, flash_bytes >> 7)
+    extra_bytes = 1 if (flash_bytes or 0) < 1 << 14 else 4
+    return _CONTAINER_HEADER + 2 * entries + extra_bytes * long_entries + sum(map(len, sections))
 
 
 def front_end_bytes(front_end: FrontEnd) -> int:

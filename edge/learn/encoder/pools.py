@@ -56,7 +56,7 @@ class Pool(Candidate):
     def work(self) -> tuple[list[Work], Flags]:
         """The pieces of work, and which features need each, shaped (work, features)."""
         signal, front_end = self.encoder.signal, self.encoder.front_end
-        work = list(front_end.config.work(signal.window, signal.n_channels))
+        work = list(front_end.config.work(signal.window, signal.n_channels, signal.hop))
         needs = np.zeros((len(work), len(front_end.kept)), np.bool_)
         for row, each in zip(needs, work, strict=True):
             row[each.measurements] = True

@@ -20,7 +20,7 @@ from bitfleet._edge.learn.encoder import codebook
 from bitfleet._edge.learn.encoder.candidates import Candidate
 from bitfleet._edge.learn.encoder.pools import Pool
 from bitfleet._edge.learn.search.task import Hyperparameters, TrainingTask
-from bitfleet._edge.learn.tables.shape import Shape, min_tables_bytes, tables_within
+from bitfleet._edge.learn.tables.shape import Shape, min_tables_bytes, min_tables_instructions, tables_within
 
 C = TypeVar("C", bound=Candidate)
 
@@ -51,9 +51,8 @@ def affordable(task: TrainingTask, candidates: list[C]) -> list[C]:
             if option == "flash":  # a larger image has longer length fields, so measure again at about the right size
                 larger = replace(task, options=replace(options, flash_bytes=int(least)))
                 least = min(min_cost(larger, candidate).flash_bytes for candidate in costs)
-            raise BitfleetError(
-                f"--{option} {limit[index]} is too small for this data; the smallest that works is {math.ceil(least)} {unit}"
-            )
+            advice = f"the smallest that works is {math.ceil(least)} {unit}"
+            raise BitfleetError(f"--{option} {limit[index]} is too small for this data; {advice}")
         costs = {candidate: cost for candidate, cost in costs.items() if cost[index] <= limit[index]}
     return list(costs)
 
@@ -98,13 +97,12 @@ def fitted_shape(task: TrainingTask, params: Hyperparameters) -> Shape:
         shape = Shape(params.bits, 0, params.weight_bits, params.density, 1, params.width, params.cell_bits)
         return tables_within(shape, n_classes, *_classifier_limits(task, candidate.encoder))
     shape, smallest = _full_shape(task, params), _min_shape(task, candidate)
-    class_bits = shape.bits - task.agnostic_bits
-    n_stumps = max(min(round(params.stump_share * class_bits), class_bits - 1), 0)
-    with_stumps = replace(shape, density=1.0, stumps=n_stumps)
-    if not task.options.budgeted and not _fits(task, params, shape):
-        return tables_within(with_stumps, n_classes, None)  # the limit on a default model's size is not a promise
-    if with_stumps.stumps and _fits(task, params, with_stumps):
-        shape = with_stumps
+    if not task.options.budgeted and not _fits(task, params, shape):  # a default model's size is not a promise
+        return tables_within(shape, n_classes, None)
+    if params.stump_share:  # stumps need every feature, so the bits give way
+        fewer_bits = range(shape.bits, max(smallest.bits, shape.bits // 3) - 1, -1)
+        options = (_with_stumps(task, replace(shape, bits=bits), params.stump_share) for bits in fewer_bits)
+        shape = next((each for each in options if _fits(task, params, each)), shape)
     while not _fits(task, params, shape):  # drop features while they are many, and bits once features are few
         fewer_features = shape.features - 1 - shape.features // 40
         still_many = 4 * fewer_features > min(shape.bits, 3 * candidate.encoder.n_features)
@@ -133,6 +131,11 @@ def _full_shape(task: TrainingTask, params: Hyperparameters) -> Shape:
     narrow = (task.agnostic_bits, n_narrow) if task.agnostic_bits and task.selects_features else (0, 0)
     bits = min(params.bits, MAX_WEIGHTS // n_features)
     return Shape(bits, n_features, params.weight_bits, params.density, 1, params.width, params.cell_bits, narrow=narrow)
+
+
+def _with_stumps(task: TrainingTask, shape: Shape, share: float) -> Shape:
+    class_bits = shape.bits - task.agnostic_bits
+    return replace(shape, density=1.0, stumps=max(min(round(share * class_bits), class_bits - 1), 0))
 
 
 def _fits(task: TrainingTask, params: Hyperparameters, shape: Shape) -> bool:
@@ -199,7 +202,7 @@ def _encoder_cost(task: TrainingTask, candidate: Candidate, shape: Shape) -> Cos
 
 def _with_least_classifier(task: TrainingTask, candidate: Candidate, shape: Shape, encoder: Cost) -> Cost:
     n_classes, n_inputs = len(task.classes), shape.bits if shape.features else count_inputs(candidate.encoder)
-    flash, count = min_tables_bytes(n_inputs, n_classes), instructions.tables_instructions(1, 1, n_classes)
+    flash, count = min_tables_bytes(n_inputs, n_classes), min_tables_instructions(n_inputs, n_classes)
     if not (task.keeps_tuned_tables or n_classes == 1):
         is_counted = task.options.flat_method == "counted"
         least = shrink.min_bytes(n_classes) if is_counted else trees.min_bytes(n_inputs, task.classes, task.options)

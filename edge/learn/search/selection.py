@@ -29,7 +29,6 @@ _MAX_AGNOSTIC_FEATURES = 104
 _SCALING_BYTES = 2  # of a feature
 _VARIANCE_FLOOR = 0.05  # added to a feature's within-class variance, as a share of its whole variance
 _MAX_PRIOR = 1.5  # the other blocks have far fewer features than the filters, so each of theirs counts for more
-_RANK_POWER = 0.75
 _COMPARISON_ROWS = 1400
 _MIN_ROWS_FOR_A_TIE, _TIE_ERROR, _CLEARLY_CHEAPER = 150, 0.002, 0.6
 
@@ -126,9 +125,8 @@ class Selector:
         spreads = np.sqrt((inputs - class_means(inputs, labels)[labels]).var(axis=0) + _VARIANCE_FLOOR)
         is_filter, nothing = np.arange(n_features) >= n_general, np.zeros(n_features, np.bool_)
         prior = np.clip(0.5 * np.sqrt((n_features - n_general) / n_general), 1, _MAX_PRIOR)
-        inputs = _inputs(features, None) * (
-            equalising_factors(spreads**_RANK_POWER) * np.where(is_filter, 1, prior)
-        ).astype(np.float32)
+        factors = equalising_factors(np.sqrt(spreads)) * np.where(is_filter, 1, prior)
+        inputs = inputs.clip(-LIMIT, LIMIT) * factors.astype(np.float32)
         prices = self._prices(pool)
         if not task.agnostic_bits:
             return _Ranking(rank(inputs, labels, prices, ~nothing, nothing), 0, spreads)
@@ -141,7 +139,7 @@ class Selector:
         flash, max_instructions = task.flash_bytes, task.options.instructions or np.inf
         own_bytes = _SCALING_BYTES + task.class_bits * 3 / 8
         own_instructions = (
-            instructions.PER_FEATURE + instructions.hyperplanes_instructions(task.class_bits, 100, 1) / 100
+            instructions.PER_FEATURE + instructions.hyperplanes_instructions(task.class_bits, 100, 1, 2) / 100
         )
         work, needs = pool.work
         work_prices = np.array([each.flash_bytes / flash + each.instructions / max_instructions for each in work])

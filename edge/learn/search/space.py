@@ -12,6 +12,7 @@ from bitfleet._edge.learn.search.task import Hyperparameters, TrainingTask
 from bitfleet._edge.learn.tables.tuned import Augmentation
 
 _FEW_ROWS = 2500
+_FIXED_BITS = 20  # about what a hyperplane takes besides its weights
 _MIN_ROWS_FOR_FULL_SEARCH = 150  # with fewer held-out rows, most comparisons would be decided by chance
 _MAX_DEFAULT_BITS = 128
 _SMALL_FLASH_BYTES = 4096
@@ -40,7 +41,7 @@ def initial_hyperparameters(task: TrainingTask, candidates: list[Candidate]) -> 
         if candidate.encoder.signal.window == 1:  # take the least pooling of columns that leaves 2.5 bits a weight
             fitting = (pooled for pooled in candidates if bits_per_hyperplane > 2.5 * pooled.encoder.n_features)
             candidate = next(fitting, candidates[-1])
-        weight_bits = int(np.clip(bits_per_hyperplane / candidate.encoder.n_features + 0.7, 2, 5))
+        weight_bits = int(np.clip((bits_per_hyperplane - _FIXED_BITS) / candidate.encoder.n_features + 0.7, 2, 5))
     augmentation = _HEAVY if candidate.encoder.n_features > 48 else _MODERATE
     augmentation = _FOR_FEW_ROWS if len(task.labels) <= _FEW_ROWS else augmentation
     return Hyperparameters(

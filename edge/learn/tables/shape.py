@@ -41,11 +41,12 @@ class Shape:
         return wide + (sizes.hyperplanes_bytes(*self.narrow, 4, 1, 0) if any(self.narrow) else 0)
 
     def hyperplanes_instructions(self) -> float:
-        wide = instructions.hyperplanes_instructions(self.wide_bits, self.features, self.density)
+        density = 1 - self.stumps / self.bits * (1 - 1 / self.features) if self.stumps else self.density
+        wide = instructions.hyperplanes_instructions(self.wide_bits, self.features, density, self.weight_bits)
         return wide + instructions.hyperplanes_instructions(*self.narrow, 1)
 
     def tables_instructions(self, n_classes: int) -> float:
-        return instructions.tables_instructions(self.tables, self.tables * self.width, n_classes)
+        return instructions.tables_instructions(self.tables, self.tables * self.width, n_classes, self.bits, self.cell_bits)
 
     def tables_bytes(self, n_classes: int) -> int:
         return sizes.uniform_tables_bytes(self.tables, self.width, self.bits, n_classes, self.cell_bits)
@@ -74,7 +75,11 @@ def tables_within(shape: Shape, n_classes: int, max_bytes: float | None, max_ins
 
 
 def min_tables_bytes(bits: int, n_classes: int) -> int:
-    return Shape(bits, tables=1, width=1, cell_bits=2).tables_bytes(n_classes)
+    return Shape(bits, width=1, cell_bits=2).tables_bytes(n_classes)
+
+
+def min_tables_instructions(bits: int, n_classes: int) -> float:
+    return Shape(bits, width=1, cell_bits=2).tables_instructions(n_classes)
 
 
 def _useful_tables(shape: Shape, n_classes: int) -> int:
