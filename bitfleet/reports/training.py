@@ -11,6 +11,7 @@ from bitfleet._edge.learn.bits_curve import bits_curve
 from bitfleet._edge.learn.training import Training
 from bitfleet.reports import sections
 from bitfleet.reports.page import Page
+from bitfleet.reports.sensors import sensors_section
 from bitfleet.results import TrainingResult
 from bitfleet.text.phrases import counted, listed
 
@@ -43,6 +44,7 @@ def write_training_report(path: str | Path, training: Training, dataset: Dataset
         sections.events(page, rows, truth, training.predicted, dataset, caveat)
     sections.sizes(page, model)
     _bits(page, training)
+    sensors_section(page, training, dataset)
     page.write(path)
 
 

@@ -26,11 +26,11 @@ def bits_curve(training: Training) -> list[tuple[int, int, float]]:
     task, split = training.task, training.split
     if training.scores is None or not task.learns_hyperplanes(training.params.candidate):
         return []
-    folds, caching_trainer = np.unique(split.folds[training.held_out]), Trainer(task)
+    folds = np.unique(split.folds[training.held_out])
 
     def point(bits: int) -> tuple[int, int, float]:
         options = replace(task.options, method="tuned", plan="auto", compact=False, bits=bits)
-        trainer = replace(caching_trainer, task=replace(task, options=options))  # the copies share one cache
+        trainer = Trainer(replace(task, options=options))
         params = replace(training.params, bits=bits)
         n_samples, n_correct = trainer.sample_count(params, _SECONDS_PER_POINT / len(folds)), 0
         for fold in folds:

@@ -1,9 +1,12 @@
 """Temperature scaling: fitting the factor that turns scores into calibrated logits."""
 
 import numpy as np
+from scipy.special import softmax
 
 from bitfleet._edge.arrays import Floats, Ints
+from bitfleet._edge.learn.validation import brier
 
+_LOGIT_FACTORS = 0.2, 0.35, 0.5, 0.7, 1, 1.4, 2, 3  # the inverse temperatures at which a trial is scored
 _BISECTION_STEPS = 14
 _MIN_SCALE = 1e-9  # not 0, so that the largest score keeps the largest probability
 
@@ -27,3 +30,9 @@ def best_scale(scores: Floats | Ints, labels: Ints) -> float:
         expected = ((exps * gaps).sum(axis=0) / exps.sum(axis=0)).mean()
         low, high = (middle, high) if expected < target else (low, middle)
     return float(f"{low:.3g}")
+
+
+def brier_at_best_temperature(logits: Floats, labels: Ints, weights: Floats | float = 1.0) -> Floats:
+    """Each row's weighted Brier score, after temperature scaling, so that poor calibration costs a trial nothing."""
+    by_factor = (weights * brier(softmax(logits * factor, axis=1), labels) for factor in _LOGIT_FACTORS)
+    return min(by_factor, key=lambda errors: errors.mean())

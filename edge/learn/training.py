@@ -36,7 +36,7 @@ from bitfleet._edge.learn.incremental.exemplars import FoldResult, choose_exempl
 from bitfleet._edge.learn.incremental.residual_fit import constant_tables
 from bitfleet._edge.learn.options import Options
 from bitfleet._edge.learn.progress import Progress, ProgressMeter
-from bitfleet._edge.learn.search import budget
+from bitfleet._edge.learn.search import budget, pool_choice
 from bitfleet._edge.learn.search.hill_climbing import search
 from bitfleet._edge.learn.search.space import initial_hyperparameters
 from bitfleet._edge.learn.search.task import Hyperparameters, TrainingTask
@@ -114,10 +114,8 @@ def _options_for_kept_encoder(options: Options, keep: Model) -> Options:
 def _candidates(trainer: Trainer, dataset: Dataset, keep: Model | None) -> list[Candidate]:
     task, options = trainer.task, trainer.task.options
     if task.selects_features:
-        pools = budget.affordable(
-            task, feature_pools(*quantised(dataset), task.labels, options.seed, frugal=options.frugal)
-        )
-        return list(trainer.selector.shortlist(pools, initial_hyperparameters(task, list(pools))))
+        pools = budget.affordable(task, feature_pools(*quantised(dataset), task.labels, options))
+        return pool_choice.shortlist(trainer.selector, pools)
     if keep is None:
         return encoder_candidates(dataset, task.labels, task.split, task.options, partial(budget.affordable, task))
     return budget.affordable(task, [Candidate(keep.encoder, keep.encoder.signal.quantise(dataset.windows)[0])])

@@ -4,9 +4,9 @@ from sklearn.datasets import make_circles
 
 from bitfleet import MultiBordersClassifier
 from bitfleet._edge.inference.borders import TWO_SIDES
+from bitfleet._edge.learn import kernel_ridge
 from bitfleet._edge.learn.borders.trainer import synthetic_samples_around
 from bitfleet._edge.learn.borders.tuned import _importance_batches, tune_borders
-from bitfleet._edge.learn.search import teacher
 
 
 def border_values(borders, rows):
@@ -29,11 +29,11 @@ def test_rows_with_errors_are_drawn_more_often_with_smaller_weights():
     assert importance[rows < 100].max() < importance[rows >= 100].min() / 10
 
 
-@pytest.mark.parametrize("count", [300, teacher.MAX_ROWS + 2], ids=["exact", "sampled"])
+@pytest.mark.parametrize("count", [300, kernel_ridge.MAX_ROWS + 2], ids=["exact", "sampled"])
 def test_the_teacher_labels_synthetic_samples_correctly(count):
     rows, labels = make_circles(count, noise=0.05, factor=0.5, random_state=0)
     synthetic = synthetic_samples_around(rows, labels, np.random.default_rng(0))[:5000]
-    probabilities = teacher.kernel_probabilities(rows.astype(np.float32), labels, 3, synthetic, (1.5, 0.01))
+    probabilities = kernel_ridge.kernel_probabilities(rows.astype(np.float32), labels, 3, synthetic, (1.5, 0.01))
     assert np.mean(probabilities.argmax(axis=1) == (np.linalg.norm(synthetic, axis=1) < 0.75)) > 0.95
 
 

@@ -4,18 +4,10 @@ import pytest
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.evaluation.dataset import Dataset
 from bitfleet._edge.learn.incremental.teach import teach_codes
+from bitfleet._edge.learn.kernel_ridge import kernel_probabilities
 from bitfleet._edge.learn.options import Options
-from bitfleet._edge.learn.search import teacher
 from bitfleet._edge.learn.training import fit
 from tests.training.jobs import blobs
-
-
-@pytest.mark.parametrize("separation", [1.0, 2.0])
-def test_a_class_that_is_never_held_out_does_not_take_over_the_transfer_set(separation):
-    """With two groups, a cross-validation model trains on one fold, plus any class that only one group has."""
-    rows, labels = blobs(120, classes=6, separation=separation)
-    _, teacher_labels = teacher.transfer_set(rows.astype(np.float32), labels, np.where(labels == 5, -1, 0), 0)
-    assert np.mean(teacher_labels == 5) < 0.3
 
 
 def test_rows_that_differ_by_less_than_rounding_get_probabilities():
@@ -23,11 +15,10 @@ def test_rows_that_differ_by_less_than_rounding_get_probabilities():
     labels = rng.integers(12, size=600)
     rows = (0.3 * rng.normal(size=384) + np.eye(12, 384)[labels] / 9600).astype(np.float32)
     for kernel in (0.15, 0.01), (15.0, 0.01):
-        assert np.allclose(teacher.kernel_probabilities(rows, labels, 12, rows[:5], kernel).sum(axis=1), 1)
+        assert np.allclose(kernel_probabilities(rows, labels, 12, rows[:5], kernel).sum(axis=1), 1)
 
 
-def test_a_wide_table_of_one_repeated_row_trains(monkeypatch):
-    monkeypatch.setattr(teacher, "transfer_set_size", lambda n_rows, n_inputs: 400)
+def test_a_wide_table_of_one_repeated_row_trains():
     rows = np.tile(np.random.default_rng(0).normal(size=300), (203, 1, 1))
     model = fit(Dataset(rows, np.arange(203) % 2), Options(bits=8)).model
     assert len(set(model.predict(rows))) == 1

@@ -30,3 +30,14 @@ def bumps(rows=90, window=77, seed=0):
 def accuracy(model, job):
     windows, labels = job
     return (model.predict(windows) == labels).mean()
+
+
+def ramps(rows=90, window=160, seed=0):
+    """Classes that differ only in the shape of a short event, which is anywhere: two are each other's mirror image."""
+    rng, labels = np.random.default_rng(seed), np.arange(rows) % 3
+    rise, waves = np.linspace(0, 1, 20), rng.normal(0, 0.1, (rows, window, 1))
+    shapes = np.array([rise, rise[::-1], np.r_[rise[::2], rise[::-2]]])
+    for wave, label in zip(waves, labels, strict=True):
+        start = rng.integers(window - 20)
+        wave[start : start + 20, 0] += shapes[label]
+    return waves, labels

@@ -10,7 +10,7 @@ from bitfleet._edge.inference.tree import Tree
 from bitfleet._edge.learn import validation
 from bitfleet._edge.learn.encoder.candidates import encoder_candidates
 from bitfleet._edge.learn.options import Options
-from bitfleet._edge.learn.search.budget import min_flash
+from bitfleet._edge.learn.search.budget import min_cost
 from bitfleet._edge.learn.search.task import Hyperparameters, TrainingTask
 from bitfleet._edge.learn.search.trainer import Trainer
 
@@ -29,7 +29,7 @@ def test_any_hyperparameters_fit_their_budget(seed):
     split, options = validation.split(dataset, labels, seed), Options(bits=any_of(1, 7, 32, 200))
     unbounded = TrainingTask(classes, labels, split, options)
     candidate = encoder_candidates(dataset, labels, split, options, lambda candidates: candidates[:1])[0]
-    flash = int(min_flash(unbounded, candidate) * any_of(1, 1.1, 2, 5, 12))
+    flash = int(min_cost(unbounded, candidate).flash_bytes * any_of(1, 1.1, 2, 5, 12))
     task = TrainingTask(classes, labels, split, Options(bits=options.bits, flash_bytes=flash))
     params = Hyperparameters(
         candidate,

@@ -57,7 +57,7 @@ class Candidate:
     def inputs(self) -> Floats:
         """The inputs of `tune`: the sign bits if the hyperplanes are fixed, or else the standardised features."""
         if self.encoder.hyperplanes is None:
-            return self.features.clip(-self.limit, self.limit) / np.float32(FEATURE_STD)
+            return np.asarray(self.features.clip(-self.limit, self.limit) / np.float32(FEATURE_STD))
         return signs(self.encoder.codes(self.features), self.encoder.bits)
 
 

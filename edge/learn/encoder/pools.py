@@ -1,21 +1,22 @@
 """Pools of features for windows of a signal. Each has far more features than a model keeps, and suits some signals."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
 
 from bitfleet._edge.arrays import Features, Flags, Floats, Ints, Samples
-from bitfleet._edge.inference.blocks import FeatureConfig, Filters, Octaves, Pairs, Segments, Statistics, Work
+from bitfleet._edge.inference.blocks import FeatureConfig, Filters, Octaves, Work
 from bitfleet._edge.inference.encoder import Encoder
-from bitfleet._edge.inference.features import MAX_MEASUREMENTS, FrontEnd
+from bitfleet._edge.inference.features import FrontEnd
 from bitfleet._edge.inference.signal import Signal
 from bitfleet._edge.kernels.parallel import parallel_map
 from bitfleet._edge.learn.encoder import front_ends
 from bitfleet._edge.learn.encoder.candidates import Candidate
-from bitfleet._edge.learn.encoder.random_filters import MIN_WINDOW, draw_filters
+from bitfleet._edge.learn.encoder.pool_configs import pool_configs
+from bitfleet._edge.learn.encoder.random_filters import draw_filters
 from bitfleet._edge.learn.encoder.scaling import FEATURE_STD, fit_front_end, pruned_front_end, rescaled_front_end
+from bitfleet._edge.learn.options import Options
 from bitfleet._edge.learn.validation import balanced_sample
 
 LIMIT = 3
@@ -23,7 +24,6 @@ LIMIT = 3
 
 _MAX_ROWS = 2400  # features are selected on at most this many
 _SCALING_ROWS = 800
-_LEVEL_SHARE = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,8 +77,9 @@ def equalising_factors(spreads: Floats) -> Floats:
     return factors
 
 
-def feature_pools(signal: Signal, samples: Samples, labels: Ints, seed: int, *, frugal: bool) -> list[Pool]:
-    """The pools to compare, the default first. `frugal` adds more of those that take few instructions or little RAM."""
+def feature_pools(signal: Signal, samples: Samples, labels: Ints, options: Options) -> list[Pool]:
+    """The pools to compare, the default first."""
+    seed = options.seed
     rows = balanced_sample(labels, _MAX_ROWS, seed)
     windows = samples[rows]
     few_windows = windows[np.random.default_rng(seed).permutation(len(rows))[:_SCALING_ROWS]]
@@ -92,8 +93,7 @@ def feature_pools(signal: Signal, samples: Samples, labels: Ints, seed: int, *, 
         front_end = fit_front_end(config, measured.astype(np.float64), front_ends.varying(measured, wanted))
         return front_end, front_end.features(windows)
 
-    def pool(recipe: tuple[FeatureConfig, float | None]) -> Pool:
-        config, level_share = recipe
+    def pool(config: FeatureConfig, level_share: float | None) -> Pool:
         front_end = front_ends.fitted(config, few_windows, exact=False)
         features = front_end.features(windows)
         if level_share is not None:
@@ -101,35 +101,7 @@ def feature_pools(signal: Signal, samples: Samples, labels: Ints, seed: int, *, 
             front_end, features = _joined(front_end, filters, signal.n_channels), np.hstack([features, filter_features])
         return Pool(Encoder(signal, front_end, None), samples, rows, features)
 
-    recipes = _recipes(signal.window, signal.n_channels, frugal)
-    return parallel_map(pool, [each for each in recipes if each[0].count(signal.n_channels) <= MAX_MEASUREMENTS // 2])
-
-
-def _recipes(window: int, n_channels: int, frugal: bool) -> Iterator[tuple[FeatureConfig, float | None]]:
-    """Blocks, and the share of level filters among the filters that join them. None stands for no filters."""
-    named = front_ends.named_configs(window, n_channels)
-    for name in "timing", "usual", "fine spectrum", "spectrogram", "fine spectrogram":
-        if name in named:
-            yield named[name], 0.0
-    yield named["fine shape"], _LEVEL_SHARE
-    for name in "usual", "moments", "fine spectrum":
-        if name in named:
-            yield named[name], None
-    moments = named["moments"]
-    for size in (32, 64) if frugal else ():
-        if size < window:  # short transforms that do not overlap, of all of the window or of half
-            for share in 1, 2:
-                bands = front_ends.bands(window, 16, size)
-                transforms = min(max(window // size // share, 1), bands.transforms)
-                yield FeatureConfig.of(Statistics(1), replace(bands, transforms=transforms)), None
-    max_levels = window.bit_length() - 1
-    for levels in range(1, max_levels + 1) if frugal else range(2, min(max_levels - 4, 2) + 1):
-        pairs = Pairs(min(moments.block(Pairs).lag, 1, (window >> levels) - 1))
-        config = FeatureConfig.of(Octaves(levels, (True,) * n_channels), Statistics(2), pairs)
-        if levels <= 4 or window >> levels in (1, 4, 16):
-            yield config, 0.0 if window >> levels >= 2 * MIN_WINDOW else None
-    if frugal:
-        yield FeatureConfig.of(Segments(min(window, 8))), None
+    return parallel_map(lambda each: pool(*each), pool_configs(signal, options))
 
 
 def _joined(first: FrontEnd, filters: FrontEnd, n_channels: int) -> FrontEnd:

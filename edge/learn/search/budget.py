@@ -24,7 +24,7 @@ from bitfleet._edge.learn.tables.shape import Shape, min_tables_bytes, min_table
 
 C = TypeVar("C", bound=Candidate)
 
-_ENCODER_SHARE = 0.9  # of the instructions; tables are cheap
+_ENCODER_SHARE = 0.96  # of the instructions; tables are cheap
 _OPTIONS = ("flash", "bytes"), ("instructions", "instructions"), ("ram", "bytes")  # in the order of a cost's fields
 
 
@@ -48,13 +48,18 @@ def affordable(task: TrainingTask, candidates: list[C]) -> list[C]:
     # Each budget is held against the candidates that the earlier ones have left, so the figure in an error works.
     for index, (option, unit) in reversed(list(enumerate(_OPTIONS))):
         if (least := min(cost[index] for cost in costs.values())) > limit[index]:
-            if option == "flash":  # a larger image has longer length fields, so measure again at about the right size
-                larger = replace(task, options=replace(options, flash_bytes=int(least)))
-                least = min(min_cost(larger, candidate).flash_bytes for candidate in costs)
+            least = _least_flash(task, list(costs), int(least)) if option == "flash" else least
             advice = f"the smallest that works is {math.ceil(least)} {unit}"
             raise BitfleetError(f"--{option} {limit[index]} is too small for this data; {advice}")
         costs = {candidate: cost for candidate, cost in costs.items() if cost[index] <= limit[index]}
     return list(costs)
+
+
+def _least_flash(task: TrainingTask, candidates: list[C], flash_bytes: int) -> int:
+    """A larger image has longer length fields, so measure again at the size that was needed, until it is enough."""
+    larger = replace(task, options=replace(task.options, flash_bytes=flash_bytes))
+    needed = int(min(min_cost(larger, candidate).flash_bytes for candidate in candidates))
+    return flash_bytes if needed <= flash_bytes else _least_flash(task, candidates, needed)
 
 
 def is_affordable(task: TrainingTask, candidate: Candidate) -> bool:
@@ -80,7 +85,7 @@ def classifier_bytes(task: TrainingTask, encoder: Encoder) -> int | None:
 
 def _classifier_limits(task: TrainingTask, encoder: Encoder) -> tuple[int | None, float]:
     """The bytes and the instructions that a finished encoder leaves for the classifier. None is no limit."""
-    flash, spent = task.options.flash_bytes, _encoder_instructions(task, encoder, encoder.bits)
+    flash, spent = task.options.flash_bytes, _encoder_instructions(task, encoder)
     max_bytes = None if flash is None else flash - _fixed_bytes(task, encoder, encoder.bits)
     return max_bytes, _limit(task).instructions / instructions.MARGIN - spent
 
@@ -180,7 +185,7 @@ def _fixed_bytes(task: TrainingTask, encoder: Encoder, bits: int) -> int:
     return sizes.bytes_without_classifier(encoder, task.classes, task.options.flash_bytes) + codebook_bytes
 
 
-def _encoder_instructions(task: TrainingTask, encoder: Encoder, bits: int) -> float:
+def _encoder_instructions(task: TrainingTask, encoder: Encoder) -> float:
     """The estimate for this encoder as it is. It is needed only under a budget, and takes a while."""
     if task.options.instructions is None:
         return 0
@@ -191,7 +196,7 @@ def _encoder_instructions(task: TrainingTask, encoder: Encoder, bits: int) -> fl
 def _encoder_cost(task: TrainingTask, candidate: Candidate, shape: Shape) -> Cost:
     """The cost of a model whose encoder is the candidate, trained to this shape, not counting the classifier."""
     encoder, n_features = candidate.encoder, shape.features or candidate.encoder.n_features
-    flash, count = _fixed_bytes(task, encoder, shape.bits), _encoder_instructions(task, encoder, shape.bits)
+    flash, count = _fixed_bytes(task, encoder, shape.bits), _encoder_instructions(task, encoder)
     if shape.features:
         dropped = encoder.n_features - shape.features
         flash += shape.hyperplanes_bytes() - sizes.front_end_saving(encoder.front_end, dropped)

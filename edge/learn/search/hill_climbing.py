@@ -7,17 +7,17 @@ lowers the Brier score on held-out rows.
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import softmax
 
-from bitfleet._edge.arrays import Floats, Ints
+from bitfleet._edge.arrays import Floats
 from bitfleet._edge.kernels.parallel import parallel_map
+from bitfleet._edge.learn.calibration import brier_at_best_temperature
 from bitfleet._edge.learn.encoder.candidates import Candidate
 from bitfleet._edge.learn.search import space
 from bitfleet._edge.learn.search.task import Hyperparameters
 from bitfleet._edge.learn.search.trainer import Trainer
 from bitfleet._edge.learn.tables.shape import Shape
 from bitfleet._edge.learn.tables.tuned import Augmentation
-from bitfleet._edge.learn.validation import brier, class_weights, significantly_lower
+from bitfleet._edge.learn.validation import class_weights, significantly_lower
 
 _SEARCH_SECONDS = 30  # on one core, for all trials together
 _TYPICAL_TRIALS = 24
@@ -27,7 +27,6 @@ _MAX_ERROR_RATIO = 0.98  # a change must lower the error to this fraction of the
 _MORE_BITS_PENALTY = 0.015  # added to the Brier score for doubling the bits on air: about a point of accuracy
 _MAX_ROW_WEIGHT = 3  # without a cap, a few rows of a rare class would outweigh all the others
 _NEGLIGIBLE_ERROR, _SMALL_ERROR = 1e-4, 0.02  # as Brier scores
-_LOGIT_FACTORS = 0.2, 0.35, 0.5, 0.7, 1, 1.4, 2  # the inverse temperatures at which a trial is scored
 
 
 def search(trainer: Trainer, candidates: list[Candidate], advance: Callable[[float], None]) -> Hyperparameters:
@@ -57,7 +56,7 @@ def search(trainer: Trainer, candidates: list[Candidate], advance: Callable[[flo
         fold_logits = parallel_map(held_out_logits, [(params, fold) for params in untried.values() for fold in folds])
         for i, key in enumerate(untried):
             logits = np.vstack(fold_logits[i * len(folds) :][: len(folds)])
-            trial_errors[key] = _brier_at_best_temperature(logits, labels, weights / weights.mean())
+            trial_errors[key] = brier_at_best_temperature(logits, labels, weights / weights.mean())
         return [trial_errors[key] for key in keys]
 
     # With no budget and too few rows to judge by, take more bits unless 64 already do nearly perfectly.
@@ -82,9 +81,3 @@ def search(trainer: Trainer, candidates: list[Candidate], advance: Callable[[flo
             best = neighbours[winner]
         advance(1 / len(moves))
     return best
-
-
-def _brier_at_best_temperature(logits: Floats, labels: Ints, weights: Floats) -> Floats:
-    """Each row's weighted Brier score, after temperature scaling, so that poor calibration costs a trial nothing."""
-    by_factor = (weights * brier(softmax(logits * factor, axis=1), labels) for factor in _LOGIT_FACTORS)
-    return min(by_factor, key=lambda errors: errors.mean())

@@ -53,8 +53,8 @@ def _for_selected_features(task: TrainingTask, pool: Candidate) -> Hyperparamete
     """Few hyperplanes with many features beat many with few, so the budget goes mostly on the features."""
     flash = task.flash_bytes
     params = Hyperparameters(pool, 0, hyperplanes_share=0.8, augmentation=_FOR_SELECTED_FEATURES)
-    if flash < _SMALL_FLASH_BYTES:
-        params = replace(params, width=2, cell_bits=3)
+    if flash < _SMALL_FLASH_BYTES:  # narrow tables are small, and wide ones are fewer and so quicker
+        params = replace(params, width=2 if task.options.instructions is None else 4, cell_bits=3)
     else:
         params = replace(params, cell_bits=3 if len(task.classes) <= 8 else 2)
     if flash < _SMALL_FLASH_BYTES / 2 or task.options.frugal:  # few features cannot average out so much noise

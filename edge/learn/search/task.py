@@ -12,10 +12,8 @@ from bitfleet._edge.learn.validation import Split
 
 _AGNOSTIC_BITS = 48
 _MIN_CLASS_BITS, _MAX_CLASS_BITS = 16, 80
-_BYTES_PER_BIT, _INSTRUCTIONS_PER_BIT = (
-    56,
-    4000,
-)  # the least budget for which another bit is worth the features it costs
+# With less of a budget than this for each bit, features are worth more than another bit.
+_BYTES_PER_BIT, _INSTRUCTIONS_PER_BIT = 56, 4500
 _DEFAULT_FLASH_BYTES = 8192
 
 

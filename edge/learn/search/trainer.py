@@ -65,13 +65,10 @@ class Trainer:
         params = self.selector.select(params, rows)
         task, candidate, seed = self.task, params.candidate, self.task.options.seed
         shape, inputs, labels = fitted_shape(task, params), candidate.inputs[rows], task.labels[rows]
-        agnostic = None
-        if task.agnostic_bits and task.learns_hyperplanes(candidate):
-            general = candidate.features[rows][:, : candidate.n_general_features]
-            agnostic = agnostic_hyperplanes(general, labels, task.agnostic_bits, seed)
-            padding = (0, 0), (0, shape.features - general.shape[1])
-            agnostic = replace(agnostic, weights=np.pad(agnostic.weights, padding))
+        has_agnostic_bits = task.agnostic_bits and task.learns_hyperplanes(candidate)
+        agnostic = _agnostic_hyperplanes(task, candidate, rows) if has_agnostic_bits else None
         stumps = fit_stumps(candidate.features[rows], labels, shape.stumps, seed) if shape.stumps else None
+        # Tables gain from tapping the class-agnostic bits of a table's columns, but not those of selected features.
         tapped, narrow = (None, agnostic) if any(shape.narrow) else (agnostic, None)
         arguments = inputs, labels, len(task.classes), replace(shape, bits=shape.wide_bits), params.augmentation
         tuned = tune(*arguments, n_samples, seed, fixed=stacked(stumps, tapped), advance=advance)
@@ -85,6 +82,13 @@ class Trainer:
     def _typical(self, params: Hyperparameters) -> Hyperparameters:
         split = self.task.split
         return self.selector.select(params, split.training(0) if len(split) else np.ones(len(split.folds), np.bool_))
+
+
+def _agnostic_hyperplanes(task: TrainingTask, candidate: Candidate, rows: Flags) -> Hyperplanes:
+    """The class-agnostic hyperplanes, which give no weight to filters."""
+    features, n_general = candidate.features[rows], candidate.n_general_features
+    planes = agnostic_hyperplanes(features[:, :n_general], task.labels[rows], task.agnostic_bits, task.options.seed)
+    return replace(planes, weights=np.pad(planes.weights, ((0, 0), (0, features.shape[1] - n_general))))
 
 
 def agnostic_encoder(task: TrainingTask, params: Hyperparameters, rows: Flags) -> tuple[Encoder, Codes]:

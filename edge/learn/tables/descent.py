@@ -71,7 +71,7 @@ class TrainingSet(NamedTuple):
     within_class_noise: Floats
     """Precomputed rows of further noise, of which one is added too."""
     standard_normals: Floats
-    """Precomputed standard normal numbers. The noise on inputs and projections is a run of them from a varying start."""
+    """Precomputed standard normal numbers. Noise on inputs and projections is a run of them, from a varying start."""
     n_classes: int
 
 

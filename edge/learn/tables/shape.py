@@ -46,7 +46,9 @@ class Shape:
         return wide + instructions.hyperplanes_instructions(*self.narrow, 1)
 
     def tables_instructions(self, n_classes: int) -> float:
-        return instructions.tables_instructions(self.tables, self.tables * self.width, n_classes, self.bits, self.cell_bits)
+        return instructions.tables_instructions(
+            self.tables, self.tables * self.width, n_classes, self.bits, self.cell_bits
+        )
 
     def tables_bytes(self, n_classes: int) -> int:
         return sizes.uniform_tables_bytes(self.tables, self.width, self.bits, n_classes, self.cell_bits)
@@ -55,16 +57,16 @@ class Shape:
 def tables_within(shape: Shape, n_classes: int, max_bytes: float | None, max_instructions: float = np.inf) -> Shape:
     """The shape with as many tables as are useful and fit into these limits.
 
-    If too few fit to tap every bit, the tables are made narrower and their cells less precise until enough do.
+    If too few fit the bytes to tap every bit, the tables are made narrower and their cells less precise until enough do.
     """
-    shape = replace(shape, width=min(shape.width, shape.wide_bits))
+    shape, max_bytes = (
+        replace(shape, width=min(shape.width, shape.wide_bits)),
+        np.inf if max_bytes is None else max_bytes,
+    )
     while True:
-        count = _affordable_tables(shape, n_classes, np.inf if max_bytes is None else max_bytes, max_instructions)
-        if (
-            count * shape.width >= shape.wide_bits
-            or count == _useful_tables(shape, n_classes)
-            or (shape.width == 1 and shape.cell_bits <= 2)
-        ):
+        storable, count = (_affordable_tables(shape, n_classes, max_bytes, most) for most in (np.inf, max_instructions))
+        is_enough = storable * shape.width >= shape.wide_bits or storable == _useful_tables(shape, n_classes)
+        if (is_enough and count) or (shape.width == 1 and shape.cell_bits <= 2):
             break
         narrower = shape.width > 2 or shape.cell_bits <= 2
         shape = replace(shape, width=shape.width - narrower, cell_bits=shape.cell_bits - (not narrower))

@@ -1,0 +1,56 @@
+"""Choosing among pools, by the cross-validated error of kernel ridge regression on the features selected from each."""
+
+import numpy as np
+
+from bitfleet._edge.arrays import Floats
+from bitfleet._edge.cost.instructions import feature_instructions, sampling_instructions
+from bitfleet._edge.inference.blocks import Bands
+from bitfleet._edge.kernels.parallel import parallel_map
+from bitfleet._edge.learn.calibration import brier_at_best_temperature
+from bitfleet._edge.learn.encoder import front_ends
+from bitfleet._edge.learn.encoder.candidates import NO_SPECTRUM_PENALTY, Candidate
+from bitfleet._edge.learn.encoder.pools import Pool
+from bitfleet._edge.learn.kernel_ridge import kernel_probabilities
+from bitfleet._edge.learn.search.selection import Selector
+from bitfleet._edge.learn.search.space import initial_hyperparameters
+from bitfleet._edge.learn.validation import balanced_sample
+
+_MAX_ROWS = 1400
+_KERNEL = 0.4, 0.1
+_MIN_ROWS_FOR_A_TIE = 300
+_TIE_ERROR = 0.003  # as a Brier score: about a fifth of a point of accuracy
+_CLEARLY_CHEAPER = 0.8  # as a share of the instructions
+
+
+def shortlist(selector: Selector, pools: list[Pool]) -> list[Candidate]:
+    """The best pool and perhaps a runner-up. Without a limit on instructions, a clearly cheaper pool wins a tie."""
+    task = selector.task
+    if len(pools) == 1 or not len(task.split):
+        return [pools[0]]
+    errors, costs = zip(*parallel_map(lambda pool: _trial(selector, pool), pools), strict=True)
+    best, *others = front_ends.shortlist(list(errors))
+    if task.options.instructions is None and len(errors[0]) >= _MIN_ROWS_FOR_A_TIE:
+        lowest = min(each.mean() for each in errors)
+        tied = [index for index, each in enumerate(errors) if each.mean() <= lowest + _TIE_ERROR]
+        if costs[cheapest := min(tied, key=costs.__getitem__)] < _CLEARLY_CHEAPER * costs[best]:
+            return [pools[cheapest]]
+    return [pools[index] for index in (best, *others)]
+
+
+def _trial(selector: Selector, pool: Pool) -> tuple[Floats, float]:
+    """The error on each held-out row, and the instructions that the selected features take."""
+    task, split = selector.task, selector.task.split
+    params = initial_hyperparameters(task, [pool])
+    subsample = balanced_sample(task.labels[pool.rows], _MAX_ROWS, task.options.seed)
+    rows, logits, truth, costs = pool.rows[subsample], [], [], []
+    for fold in range(len(split)):
+        inputs, candidate = selector.row_inputs(params, split.training(fold))
+        costs.append(sampling_instructions(candidate.encoder) + feature_instructions(candidate.encoder))
+        training, held_out = subsample[split.training(fold)[rows]], subsample[split.held_out(fold)[rows]]
+        if len(training) and len(held_out):
+            examples = inputs[training], task.labels[pool.rows[training]], len(task.classes)
+            logits.append(np.log(kernel_probabilities(*examples, inputs[held_out], _KERNEL) + 1e-30))
+            truth.append(task.labels[pool.rows[held_out]])
+    errors = brier_at_best_temperature(np.vstack(logits), np.concatenate(truth)) if truth else np.zeros(1)
+    lacks_spectrum = task.agnostic_bits and not pool.encoder.front_end.config.block(Bands).edges
+    return errors + NO_SPECTRUM_PENALTY * bool(lacks_spectrum), float(np.mean(costs))
