@@ -15,6 +15,8 @@ from threadpoolctl import threadpool_limits
 
 from bitfleet._edge import blob
 from bitfleet._edge.arrays import Codes, Flags, Floats, Ints
+from bitfleet._edge.blob.nodes import count_inputs, tree_bytes
+from bitfleet._edge.cost.instructions import classifier_instructions
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.evaluation import unit_check
 from bitfleet._edge.evaluation.dataset import Dataset
@@ -170,13 +172,22 @@ def _fit_rows(trainer: Trainer, params: Hyperparameters, rows: Flags, advance: C
 
 def _fit_classifier(task: TrainingTask, encoder: Encoder, codes: Codes, labels: Ints) -> Tree:
     """Train counted tables, a tree or the trivial one-class classifier on the codes of a finished encoder."""
-    options, n_classes, max_bytes = task.options, len(task.classes), budget.classifier_bytes(task, encoder)
+    options, n_classes = task.options, len(task.classes)
     if n_classes == 1:
         return Tree.from_tables(constant_tables())
-    if options.flat_method == "counted":
-        examples = codes, encoder.bits, labels, n_classes
-        return Tree.from_tables(count_tables(*examples, levels=options.levels, max_bytes=max_bytes, seed=options.seed))
-    return fit_tree(codes, encoder, labels, task.classes, options, max_bytes)
+    max_bytes, max_instructions = budget.classifier_limits(task, encoder)
+    while True:
+        if options.flat_method == "counted":
+            examples = codes, encoder.bits, labels, n_classes
+            tables = count_tables(*examples, levels=options.levels, max_bytes=max_bytes, seed=options.seed)
+            tree = Tree.from_tables(tables)
+        else:
+            tree = fit_tree(codes, encoder, labels, task.classes, options, max_bytes)
+        # These trainers plan only their size, so a classifier that is too slow is trained again, smaller.
+        affordable_share = max_instructions / classifier_instructions(tree)
+        if affordable_share >= 1 or max_bytes == (least := budget.min_classifier_bytes(task, count_inputs(encoder))):
+            return tree
+        max_bytes = max(int(0.9 * affordable_share * tree_bytes(tree)), least)
 
 
 def _validated(model: Model, fold_models: list[_FittedModel], task: TrainingTask, params: Hyperparameters) -> Training:

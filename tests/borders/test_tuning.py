@@ -5,7 +5,7 @@ from sklearn.datasets import make_circles
 from bitfleet import MultiBordersClassifier
 from bitfleet._edge.inference.borders import TWO_SIDES
 from bitfleet._edge.learn import kernel_ridge
-from bitfleet._edge.learn.borders.trainer import synthetic_samples_around
+from bitfleet._edge.learn.borders.synthetic import synthetic_samples_around
 from bitfleet._edge.learn.borders.tuned import _importance_batches, tune_borders
 
 

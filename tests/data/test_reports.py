@@ -12,11 +12,14 @@ import pytest
 from loggers import model_of, read
 from models import random_model, random_windows
 
+import bitfleet
 from bitfleet._edge.evaluation.dataset import Dataset
 from bitfleet._edge.evaluation.smoothing import Smoothing
 from bitfleet.reports.evaluation import write_evaluation_report
 from bitfleet.reports.events import EventStats, replay
+from bitfleet.reports.sensors import sensor_groups
 from bitfleet.results import evaluate_dataset
+from tests.training.jobs import tones
 
 SECTIONS = [
     "How the data was split",
@@ -113,3 +116,27 @@ def test_the_training_report_agrees_with_the_command(tmp_path, cli):
     assert f"<b>{re.search(r'accuracy ([0-9.]+%)', result.stdout)[1]}</b><span>accuracy on held-out groups" in page
     assert ["60", "180"] in rows_of(page).values()
     assert "Bytes on air" in page
+
+
+@pytest.mark.parametrize(
+    ("names", "groups"),
+    [
+        ("ax ay az wx wy wz", [[0, 1, 2], [3, 4, 5]]),
+        ("x_acc x_gyro y_acc y_gyro pressure", [[0, 2], [1, 3], [4]]),
+        ("GyroX GyroY AxisX AxisY", [[0, 1], [2, 3]]),
+        ("imu1_x imu1_y imu2_x imu2_y", [[0, 1], [2, 3]]),
+        ("emg1 emg2 emg10", [[0, 1, 2]]),
+        ("", [[0, 1, 2], [3, 4, 5]]),
+    ],
+)
+def test_channels_are_grouped_into_sensors_by_their_names(names, groups):
+    assert sensor_groups(tuple(names.split()), len(names.split()) or 6) == groups
+
+
+def test_the_training_report_shows_which_sensor_can_be_left_out(tmp_path):
+    windows, labels = tones(60, 32)
+    windows = np.dstack([windows, np.random.default_rng(0).normal(size=windows.shape)])
+    bitfleet.train(windows, labels=labels, channels="ax,ay,gx,gy", bits=8, report=tmp_path / "r.html")
+    rows = rows_of((tmp_path / "r.html").read_text())
+    assert float(rows["ax and ay"][0].rstrip("%")) < 60
+    assert float(rows["gx and gy"][0].rstrip("%")) > 95

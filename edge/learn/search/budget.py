@@ -24,7 +24,7 @@ from bitfleet._edge.learn.tables.shape import Shape, min_tables_bytes, min_table
 
 C = TypeVar("C", bound=Candidate)
 
-_ENCODER_SHARE = 0.96  # of the instructions; tables are cheap
+_TUNED_SHARE, _OTHER_SHARE = 0.04, 0.3  # the classifier's share of the instructions; tuned tables are cheap
 _OPTIONS = ("flash", "bytes"), ("instructions", "instructions"), ("ram", "bytes")  # in the order of a cost's fields
 
 
@@ -74,20 +74,17 @@ def min_cost(task: TrainingTask, candidate: Candidate) -> Cost:
     return _with_least_classifier(task, candidate, shape, _encoder_cost(task, candidate, shape))
 
 
-def classifier_bytes(task: TrainingTask, encoder: Encoder) -> int | None:
-    """A size within which a classifier of any method keeps to the budgets with this encoder. None is no limit."""
-    max_bytes, max_instructions = _classifier_limits(task, encoder)
-    if task.options.instructions is None:
-        return max_bytes
-    per_byte, fixed = (instructions.max_classifier_instructions(*each) for each in ((1, 0), (0, count_inputs(encoder))))
-    return int(min((max_instructions - fixed) / per_byte + 1e-6, max_bytes or math.inf))
-
-
-def _classifier_limits(task: TrainingTask, encoder: Encoder) -> tuple[int | None, float]:
+def classifier_limits(task: TrainingTask, encoder: Encoder) -> tuple[int | None, float]:
     """The bytes and the instructions that a finished encoder leaves for the classifier. None is no limit."""
     flash, spent = task.options.flash_bytes, _encoder_instructions(task, encoder)
     max_bytes = None if flash is None else flash - _fixed_bytes(task, encoder, encoder.bits)
     return max_bytes, _limit(task).instructions / instructions.MARGIN - spent
+
+
+def min_classifier_bytes(task: TrainingTask, n_inputs: int) -> int:
+    """The least size in which counted tables or a tree, whichever the task wants, can be trained."""
+    is_counted = task.options.flat_method == "counted"
+    return shrink.min_bytes(len(task.classes)) if is_counted else trees.min_bytes(n_inputs, task.classes, task.options)
 
 
 def fits(task: TrainingTask, params: Hyperparameters) -> bool:
@@ -100,7 +97,7 @@ def fitted_shape(task: TrainingTask, params: Hyperparameters) -> Shape:
     candidate, n_classes = params.candidate, len(task.classes)
     if not task.learns_hyperplanes(candidate):
         shape = Shape(params.bits, 0, params.weight_bits, params.density, 1, params.width, params.cell_bits)
-        return tables_within(shape, n_classes, *_classifier_limits(task, candidate.encoder))
+        return tables_within(shape, n_classes, *classifier_limits(task, candidate.encoder))
     shape, smallest = _full_shape(task, params), _min_shape(task, candidate)
     if not task.options.budgeted and not _fits(task, params, shape):  # a default model's size is not a promise
         return tables_within(shape, n_classes, None)
@@ -151,7 +148,7 @@ def _fits(task: TrainingTask, params: Hyperparameters, shape: Shape) -> bool:
     # What is left after the least that any model needs is shared between the encoder and the tables.
     least = _least_encoder_cost(task, candidate, smallest)
     least_model = _with_least_classifier(task, candidate, smallest, least)
-    shares = params.hyperplanes_share, _ENCODER_SHARE, 1
+    shares = params.hyperplanes_share, 1 - (_TUNED_SHARE if task.keeps_tuned_tables else _OTHER_SHARE), 1
     allowance = Cost(
         *(
             own + share * (most - whole)
@@ -209,7 +206,6 @@ def _with_least_classifier(task: TrainingTask, candidate: Candidate, shape: Shap
     n_classes, n_inputs = len(task.classes), shape.bits if shape.features else count_inputs(candidate.encoder)
     flash, count = min_tables_bytes(n_inputs, n_classes), min_tables_instructions(n_inputs, n_classes)
     if not (task.keeps_tuned_tables or n_classes == 1):
-        is_counted = task.options.flat_method == "counted"
-        least = shrink.min_bytes(n_classes) if is_counted else trees.min_bytes(n_inputs, task.classes, task.options)
-        flash, count = max(flash, least), instructions.max_classifier_instructions(max(flash, least), n_inputs)
+        flash = max(flash, min_classifier_bytes(task, n_inputs))
+        count = instructions.max_classifier_instructions(flash, n_inputs)
     return Cost(encoder.flash_bytes + flash, encoder.instructions + instructions.MARGIN * count, encoder.ram_bytes)

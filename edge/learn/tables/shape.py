@@ -57,7 +57,7 @@ class Shape:
 def tables_within(shape: Shape, n_classes: int, max_bytes: float | None, max_instructions: float = np.inf) -> Shape:
     """The shape with as many tables as are useful and fit into these limits.
 
-    If too few fit the bytes to tap every bit, the tables are made narrower and their cells less precise until enough do.
+    If the bytes hold too few to tap every bit, the tables are made narrower and their cells less precise.
     """
     shape, max_bytes = (
         replace(shape, width=min(shape.width, shape.wide_bits)),
