@@ -138,5 +138,5 @@ def test_the_training_report_shows_which_sensor_can_be_left_out(tmp_path):
     windows = np.dstack([windows, np.random.default_rng(0).normal(size=windows.shape)])
     bitfleet.train(windows, labels=labels, channels="ax,ay,gx,gy", bits=8, report=tmp_path / "r.html")
     rows = rows_of((tmp_path / "r.html").read_text())
-    assert float(rows["ax and ay"][0].rstrip("%")) < 60
-    assert float(rows["gx and gy"][0].rstrip("%")) > 95
+    assert float(rows["ax, ay"][0].rstrip("%")) < 60
+    assert float(rows["gx, gy"][0].rstrip("%")) > 95
