@@ -27,7 +27,9 @@ lint: .venv/.test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# aeon asks for an older numba than bitfleet's, but its MiniRocket runs on either.
 bench: .venv/.bench tools
+	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps aeon
 	$(BIN)/python -m benchmarks $(DATA)
 
 tools:

@@ -1,6 +1,6 @@
 """Time every feature through every interface: python -m benchmarks DATA_FOLDER
 
-docs/speed.md has the results. Run the other benchmarks (accuracy, papers, teaching, firmware) by name.
+docs/speed.md has the results. Run the other benchmarks by name.
 """
 
 import subprocess

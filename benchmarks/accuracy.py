@@ -74,10 +74,14 @@ def train(path: Path, **options: object) -> TrainingRun:
         return pool.submit(_train, path, options).result()
 
 
+def accuracy_of(run: TrainingRun, test: peers.Part) -> float:
+    return float(np.mean(blob.unpack(run.image).predict(test.windows) == test.labels))
+
+
 class AccuracyComparison:
     """bitfleet and its peers on one data set.
 
-    The peers get all the features of the front end that bitfleet chose, as floats. Their sizes omit scales and names.
+    The peers get a table's columns, or the features that bitfleet selected. Their sizes omit scales and names.
     """
 
     def __init__(self, path: Path, seeds: int) -> None:
@@ -95,8 +99,11 @@ class AccuracyComparison:
 
     @cached_property
     def features(self) -> tuple[Floats, Floats]:
-        config = self.models[0].encoder.front_end.config
-        training, test = (peers.float_features(config, part.windows) for part in (self.training, self.test))
+        encoder = self.models[0].encoder
+        training, test = (
+            part.windows[:, 0] if encoder.signal.window == 1 else encoder.features(encoder.quantise(part.windows)[0])
+            for part in (self.training, self.test)
+        )
         scaled = peers.standardiser(training)
         return scaled(training), scaled(test)
 

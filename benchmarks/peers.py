@@ -1,4 +1,4 @@
-"""What a user would run instead: the same features in floating point, then scikit-learn models under onnxruntime."""
+"""What a user would run instead: features in floating point, then scikit-learn models under onnxruntime."""
 
 import warnings
 from collections.abc import Callable
@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 from sklearn.neural_network import MLPClassifier
 
 from bitfleet._edge.arrays import Array, Floats, Ints
-from bitfleet._edge.inference.blocks import Bands, Envelopes, FeatureConfig, Pairs, Segments, Statistics
+from bitfleet._edge.inference.blocks import Bands, Pairs
+from bitfleet._edge.learn.encoder.front_ends import named_configs
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,34 +45,21 @@ def parts(path: Path) -> tuple[Part, Part]:
     return train, test
 
 
-def float_features(config: FeatureConfig, windows: Floats) -> Floats:
-    """Every measurement of a feature configuration, in vectorised float32 NumPy."""
+def float_features(windows: Floats) -> Floats:
+    """A table's columns, or the usual statistics, bands and correlations of windows, in vectorised float32 NumPy."""
+    if windows.shape[1] == 1:
+        return windows[:, 0]
     series = np.ascontiguousarray(windows.transpose(0, 2, 1))
     (count, channels, length), mean = series.shape, series.mean(axis=2, keepdims=True)
-    orders, segments, envelopes = config.block(Statistics).orders, config.block(Segments), config.block(Envelopes)
-    spectrum, lag = config.block(Bands), config.block(Pairs).lag
-    if not orders:
-        return np.concatenate([mean, _segment_means(series, segments.segments)], axis=2).reshape(count, -1)
-    centred = series - mean
-    per_channel = [_statistics(series, mean, centred)]
-    if orders == 2:
-        differences = np.diff(series, axis=2)
-        mean_difference = differences.mean(axis=2, keepdims=True)
-        per_channel.append(_statistics(differences, mean_difference, differences - mean_difference))
-    per_channel.append(_segment_means(centred if segments.centred else series, segments.segments))
-    if envelopes.segments:
-        per_channel.append(
-            np.log(_segment_means(np.abs(centred), envelopes.segments) + 1e-6) - per_channel[0][..., 3:4]
-        )
-    if spectrum.edges:
-        span, total = min(spectrum.size, length), spectrum.transforms * spectrum.slices
-        starts = np.arange(total) * (length - span) // max(total - 1, 1)
-        blocks = sliding_window_view(centred, span, axis=2)[:, :, starts] * np.hanning(span).astype(np.float32)
-        magnitudes = np.abs(fft.rfft(blocks, spectrum.size)).reshape(
-            count, channels, spectrum.slices, spectrum.transforms, -1
-        )
-        bands = np.add.reduceat(magnitudes.sum(axis=3)[..., : spectrum.edges[-1]], spectrum.edges[:-1], axis=3)
-        per_channel.append(np.log(bands + 1e-6).reshape(count, channels, -1))
+    config = named_configs(length, channels)["usual"]
+    spectrum, lag, centred, differences = config.block(Bands), config.block(Pairs).lag, series - mean, np.diff(series)
+    mean_difference = differences.mean(axis=2, keepdims=True)
+    per_channel = [
+        _statistics(series, mean, centred),
+        _statistics(differences, mean_difference, differences - mean_difference),
+    ]
+    magnitudes = np.abs(fft.rfft(centred * np.hanning(length).astype(np.float32), spectrum.size))
+    per_channel.append(np.log(np.add.reduceat(magnitudes, spectrum.edges[:-1], axis=2) + 1e-6))
     columns = [np.concatenate(per_channel, axis=2).reshape(count, -1)]
     if lag:
         normalised, (a, b) = centred / np.exp(per_channel[0][..., 3:4]), np.triu_indices(channels, 1)
@@ -89,13 +76,6 @@ def _statistics(series: Floats, mean: Floats, centred: Floats) -> Floats:
     log_rms, skew = np.log(energy) / 2, np.einsum("wct,wct->wc", centred, magnitudes) / energy
     flatness = np.log(magnitudes.sum(axis=2) + 1e-6) - log_rms
     return np.stack([mean[..., 0], series.min(axis=2), series.max(axis=2), log_rms, flatness, skew], axis=2)
-
-
-def _segment_means(series: Floats, count: int) -> Floats:
-    if not count:
-        return series[..., :0]
-    edges = np.arange(count + 1) * series.shape[2] // count
-    return np.add.reduceat(series, edges[:-1], axis=2) / np.diff(edges).astype(np.float32)
 
 
 def standardiser(features: Floats) -> Callable[[Floats], Floats]:

@@ -31,8 +31,7 @@ class SpeedComparison:
         self.name, self.model = path.stem, bitfleet.train(path, bits=bits, flash=flash)
         training, self.test = peers.parts(path)
         self.accuracy = np.mean(self.model.predict(self.test.windows) == self.test.labels)
-        self.config = self.model.encoder.front_end.config
-        features = peers.float_features(self.config, training.windows)
+        features = peers.float_features(training.windows)
         self.standardise = peers.standardiser(features)
         features, self.features = self.standardise(features), self.peer_features(self.test.windows)
         classes, labels = np.unique(training.labels, return_inverse=True)
@@ -46,7 +45,7 @@ class SpeedComparison:
         )
 
     def peer_features(self, windows: Floats) -> Floats:
-        return self.standardise(peers.float_features(self.config, windows))
+        return self.standardise(peers.float_features(windows))
 
     def smallest_accurate(self, estimators: Iterable[tuple[str, Any]]) -> tuple[str, Callable[[Floats], Array]]:
         """The first of the estimators that is as accurate as bitfleet or, if none is, the most accurate."""
