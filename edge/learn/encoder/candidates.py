@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bitfleet._edge.arrays import Features, Floats, Ints, Samples
+from bitfleet._edge.arrays import Features, Flags, Floats, Ints, Samples
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.evaluation.dataset import Dataset
 from bitfleet._edge.inference.blocks import Bands, Filters
@@ -53,12 +53,11 @@ class Candidate:
         n_filters = front_end.config.block(Filters).count(self.encoder.signal.n_channels)
         return self.encoder.n_features - int(front_end.kept[len(front_end.kept) - n_filters :].sum())
 
-    @cached_property
-    def inputs(self) -> Floats:
+    def inputs(self, rows: Flags) -> Floats:
         """The inputs of `tune`: the sign bits if the hyperplanes are fixed, or else the standardised features."""
         if self.encoder.hyperplanes is None:
-            return np.asarray(self.features.clip(-self.limit, self.limit) / np.float32(FEATURE_STD))
-        return signs(self.encoder.codes(self.features), self.encoder.bits)
+            return np.asarray(self.features[rows].clip(-self.limit, self.limit) / np.float32(FEATURE_STD))
+        return signs(self.encoder.codes(self.features[rows]), self.encoder.bits)
 
 
 def quantised(dataset: Dataset, *, raw: bool = False) -> tuple[Signal, Samples]:

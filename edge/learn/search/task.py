@@ -36,7 +36,7 @@ class TrainingTask:
             return self.options.flash_bytes
         if not self.selects_features:
             return math.inf
-        return int(_DEFAULT_FLASH_BYTES * max(1, len(self.classes) / 16, (self.options.bits or 0) / 64))
+        return int(_DEFAULT_FLASH_BYTES * max(1, len(self.classes) / 32, (self.options.bits or 0) / 64))
 
     @property
     def class_bits(self) -> int:

@@ -64,7 +64,7 @@ class Trainer:
         """Train on `n_samples` samples of the selected rows. Returns the encoder, its tables, and all rows' codes."""
         params = self.selector.select(params, rows)
         task, candidate, seed = self.task, params.candidate, self.task.options.seed
-        shape, inputs, labels = fitted_shape(task, params), candidate.inputs[rows], task.labels[rows]
+        shape, inputs, labels = fitted_shape(task, params), candidate.inputs(rows), task.labels[rows]
         has_agnostic_bits = task.agnostic_bits and task.learns_hyperplanes(candidate)
         agnostic = _agnostic_hyperplanes(task, candidate, rows) if has_agnostic_bits else None
         stumps = fit_stumps(candidate.features[rows], labels, shape.stumps, seed) if shape.stumps else None
