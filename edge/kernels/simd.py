@@ -68,7 +68,7 @@ def _define_operator(operation: Any, vector_type: Any, instruction: str) -> None
 for _operation in operator.add, operator.sub, operator.mul:
     _define_operator(_operation, _FLOATS, f"f{_operation.__name__}")
     _define_operator(_operation, _INTS, _operation.__name__)
-for _operation, _instruction in (operator.rshift, "ashr"), (min, "<"), (max, ">"):
+for _operation, _instruction in (operator.rshift, "ashr"), (operator.and_, "and_"), (min, "<"), (max, ">"):
     _define_operator(_operation, _INTS, _instruction)
 
 
@@ -101,13 +101,30 @@ def zeros(_: Any) -> Any:
     return _INTS(), lambda *_: _LLVM_TYPES[_INTS](None)
 
 
+def _reduction(value: Any, name: str) -> Any:
+    """The signature and the code of one of LLVM's reductions of an integer vector."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        function_type = ir.FunctionType(ir.IntType(32), [_LLVM_TYPES[_INTS]])
+        reduce = cgutils.get_or_insert_function(builder.module, function_type, f"llvm.vector.reduce.{name}.v{LANES}i32")
+        return builder.call(reduce, arguments)
+
+    return types.int32(value), emit
+
+
+@intrinsic
+def largest(_: Any, value: Any) -> Any:
+    """The largest of an integer vector's lanes."""
+    return _reduction(value, "smax")
+
+
 @intrinsic
 def total(_: Any, value: Any) -> Any:
-    """The sum of a float vector's lanes."""
+    """The sum of a vector's lanes."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         function_type = ir.FunctionType(ir.FloatType(), [ir.FloatType(), _LLVM_TYPES[_FLOATS]])
         add = cgutils.get_or_insert_function(builder.module, function_type, f"llvm.vector.reduce.fadd.v{LANES}f32")
         return builder.call(add, [ir.FloatType()(-0.0), arguments[0]], fastmath=("reassoc",))
 
-    return types.float32(value), emit
+    return _reduction(value, "add") if value == _INTS else (types.float32(value), emit)

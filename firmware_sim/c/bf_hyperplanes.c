@@ -9,7 +9,7 @@ BF_INLINE void set_bit(uint8_t *code, unsigned index, int value) {
     *byte = (uint8_t)((index & 7 ? *byte : 0) | value << (index & 7));
 }
 
-/* Adds one word of each hyperplane's weights to its sum, without unpacking them.
+/* Dense weights are summed a word at a time, without unpacking them.
  *
  * If rest[i] is the word shifted down by i weights, then weight[i] = rest[i] - (rest[i + 1] << width). So the sum of
  * weight[i] * feature[i] equals that of rest[i] * step[i], where step[i] = feature[i] - (feature[i - 1] << width). The
@@ -46,20 +46,26 @@ static BF_NOINLINE void add_word(const bf_weights *part, uint32_t bit_offset, ui
     } while (++sum != end);
 }
 
+/* Fills in the steps of `count` features, and returns their sum. */
+static BF_NOINLINE uint32_t take_steps(uint32_t *step, const int16_t *feature, size_t count, const bf_weights *part) {
+    uint32_t total = 0, previous = 0, *end = step + count;
+    do {
+        uint32_t clipped = (uint32_t)bf_clip(*feature++, part->limit);
+        *step = clipped - (previous << part->weights.width);
+        total += previous = clipped;
+    } while (++step != end);
+    return total;
+}
+
 /* Takes the features in groups whose weights fill one word, and adds each group to every hyperplane's sum. */
 void bf_project_dense(const bf_weights *part, const int16_t *features, uint32_t *sums, uint32_t *steps) {
-    unsigned width = part->weights.width, group = width ? BF_WORD_BITS / width : BF_WORD_BITS;
+    unsigned width = part->weights.width, count = width ? BF_WORD_BITS / width : BF_WORD_BITS;
     uint32_t total = 0;
     for (unsigned row = 0; row < part->rows; row++) ((volatile uint32_t *)sums)[row] = 0; /* as in bf_open */
-    for (unsigned first = 0; first < part->inputs; first += group) {
-        uint32_t previous = 0, mask = 0;
-        for (unsigned i = 0; i < group && first + i < part->inputs; i++) {
-            uint32_t feature = (uint32_t)bf_clip(features[first + i], part->limit);
-            steps[i] = feature - (previous << width);
-            total += previous = feature;
-            mask = ~(~mask << width);
-        }
-        add_word(part, (uint32_t)first * width, mask, sums, steps);
+    for (unsigned first = 0; first < part->inputs; first += count) {
+        if (count > part->inputs - first) count = part->inputs - first;
+        total += take_steps(steps, features + first, count, part);
+        add_word(part, (uint32_t)first * width, width ? UINT32_MAX >> (BF_WORD_BITS - count * width) : 0, sums, steps);
     }
     total *= BF_LOWEST_WEIGHT(part);
     for (unsigned row = 0; row < part->rows; row++) sums[row] = (sums[row] << part->odd) + total;

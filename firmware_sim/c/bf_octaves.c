@@ -12,11 +12,12 @@ enum { BF_FIRST, BF_DISTANCES, BF_LEVEL_WORDS };
 #define BF_CHANNEL_WORDS(octaves) (BF_LEVEL_WORDS * (size_t)(octaves)->levels + 1)
 #define BF_BANK(device) ((int32_t *)(void *)(device)->samples)
 
-/* The sums of a streamed channel start above 0, which also tells it from the others. */
+/* Starts a window at its first sample. The sums of a streamed channel start above 0, which also tells it from the others. */
 static BF_NOINLINE void start(bf_device *device) {
     const bf_model *model = device->model;
     int32_t *word = BF_BANK(device);
-    device->filled = device->saturated = 0;
+    device->filled = 1;
+    device->saturated = 0;
     for (unsigned channel = 0; channel < model->channels; channel++, word++) {
         int32_t floor = bf_at(&model->octaves->streamed, channel) * (int32_t)model->taken;
         for (unsigned level = model->octaves->levels; level; level--, word += BF_LEVEL_WORDS) word[BF_DISTANCES] = floor;
@@ -40,15 +41,15 @@ static BF_NOINLINE int store_means(bf_device *device) {
     return 1;
 }
 
-/* Takes the second sample of a pair. Their sum completes a pair at each level below `depth`, and starts one there. */
-static BF_NOINLINE void add_pair(bf_device *device, const int32_t *sample, size_t depth, size_t words) {
-    const bf_model *model = device->model;
-    const bf_sensor *sensor = model->sensors;
-    int32_t *channel = BF_BANK(device), *end = channel + words * model->channels;
+/* Takes the second sample of a pair. Their sum completes a pair at each level before `depth`, and starts one there. */
+static BF_NOINLINE void add_pair(bf_device *device, const int32_t *sample, size_t depth_bytes, size_t channel_bytes) {
+    const bf_sensor *sensor = device->model->sensors;
+    int32_t *channel = BF_BANK(device), *end = BF_OFFSET(int32_t, channel, channel_bytes * device->model->channels);
     do {
         if (channel[BF_DISTANCES]) {
+            int32_t second = bf_model_count(device, sensor, *sample);
             int32_t first = bf_model_count(device, sensor, channel[BF_FIRST]);
-            int32_t second = bf_model_count(device, sensor, *sample), *level = channel, *last = channel + depth;
+            int32_t *level = channel, *last = BF_OFFSET(int32_t, channel, depth_bytes);
             do {
                 int32_t distance = first - second;
                 second += first;
@@ -59,29 +60,29 @@ static BF_NOINLINE void add_pair(bf_device *device, const int32_t *sample, size_
             } while (level != last);
             level[BF_FIRST] = second;
         }
-        sample++;
+        channel = BF_OFFSET(int32_t, channel, channel_bytes);
         sensor = sensor->next;
-    } while ((channel += words) != end);
+        sample++;
+    } while (channel != end);
 }
 
 int bf_collect_octaves(bf_device *device, const int32_t *sample) {
     const bf_model *model = device->model;
-    size_t words = BF_CHANNEL_WORDS(model->octaves), depth = BF_LEVEL_WORDS;
-    unsigned filled = device->filled;
+    size_t channel_bytes = 4 * BF_CHANNEL_WORDS(model->octaves);
+    unsigned filled = device->filled++;
     device->skip = model->octaves->stride - 1;
     if (filled & 1) {
-        device->filled++;
-        for (; filled & 2 && depth + 1 < words; filled >>= 1) depth += BF_LEVEL_WORDS;
-        add_pair(device, sample, depth, words);
-        return depth + 1 < words ? 0 : store_means(device);
+        size_t depth_bytes = 4 * BF_LEVEL_WORDS;
+        while (depth_bytes + 4 != channel_bytes && (filled >>= 1) & 1) depth_bytes += 4 * BF_LEVEL_WORDS;
+        add_pair(device, sample, depth_bytes, channel_bytes);
+        return depth_bytes + 4 == channel_bytes ? store_means(device) : 0;
     }
     if (!filled || filled == model->taken) start(device);
-    device->filled++;
     int32_t *channel = BF_BANK(device);
     const int32_t *end = sample + model->channels;
     do {
         channel[BF_FIRST] = *sample++;
-        channel += words;
+        channel = BF_OFFSET(int32_t, channel, channel_bytes);
     } while (sample != end);
     return 0;
 }

@@ -34,17 +34,23 @@ static BF_NOINLINE int32_t product_of(const scaled_series *pair, size_t count) {
     return sum;
 }
 
+typedef struct {
+    int32_t product, lead;
+} pair_sums;
+
 /* Stepping by the lag makes each sample the earlier one of the next step, so it is scaled only once. */
-static BF_NOINLINE int32_t lead_of(const scaled_series *pair, size_t at, size_t end, size_t lag_bytes) {
-    int32_t sum = 0, a_then = 0, b_then = 0;
+static BF_NOINLINE void add_lagged(const scaled_series *pair, size_t at, size_t end, size_t lag_bytes, pair_sums *sums) {
+    int32_t product = sums->product, lead = sums->lead, a_then = 0, b_then = 0;
     do {
         int32_t a_now = scaled_at(pair, at), behind = a_now * b_then;
         BF_OPAQUE(behind);
         b_then = scaled_at(pair + 1, at);
-        sum += (a_then * b_then - behind) >> 1;
+        lead += (a_then * b_then - behind) >> 1;
         a_then = a_now;
+        product += a_then * b_then;
     } while ((at += lag_bytes) < end);
-    return sum;
+    sums->product = product;
+    sums->lead = lead;
 }
 
 void bf_measure_pairs(bf_pass *pass, const bf_block *block) {
@@ -54,11 +60,15 @@ void bf_measure_pairs(bf_pass *pass, const bf_block *block) {
             unsigned kept = bf_kept(pass, 2);
             if (!kept) continue;
             scaled_series pair[2];
-            int32_t whole = prepare(pass, first, pair) * prepare(pass, second, pair + 1), lead = 0;
-            if (kept & BF_CORRELATION) bf_emit(pass, bf_ratio(product_of(pair, pass->window), whole));
-            if (!(kept & BF_LEAD)) continue;
-            for (size_t at = 0; at < 2 * lag; at += 2) lead += lead_of(pair, at, 2 * pass->window, 2 * lag);
-            bf_emit(pass, bf_ratio(lead, whole >> 2));
+            pair_sums sums = {0, 0};
+            int32_t whole = prepare(pass, first, pair) * prepare(pass, second, pair + 1);
+            if (kept & BF_LEAD) {
+                for (size_t at = 0; at < 2 * lag; at += 2) add_lagged(pair, at, 2 * pass->window, 2 * lag, &sums);
+            } else {
+                sums.product = product_of(pair, pass->window);
+            }
+            if (kept & BF_CORRELATION) bf_emit(pass, bf_ratio(sums.product, whole));
+            if (kept & BF_LEAD) bf_emit(pass, bf_ratio(sums.lead, whole >> 2));
         }
     }
 }

@@ -20,21 +20,19 @@ static BF_NOINLINE int complete(bf_device *device) {
     return 1;
 }
 
-BF_INLINE int collect(bf_device *device, const int32_t *sample, size_t channels) {
+BF_INLINE int collect(bf_device *device, const int32_t *sample, int one_channel) {
     const bf_model *model = device->model;
-    const bf_sensor *sensor = model->sensors;
     if (device->filled == model->window) slide(device);
-    int16_t *stored = device->samples + device->filled++;
-    for (const int32_t *last = sample + channels - 1;; sample++, sensor = sensor->next) {
-        *stored = (int16_t)bf_model_count(device, sensor, *sample);
-        if (sample == last) break;
-        stored += model->window;
-    }
-    return device->filled == model->window ? complete(device) : 0;
+    const bf_sensor *sensor = model->sensors;
+    size_t at = 2 * (size_t)device->filled++, left = one_channel ? 1 : model->channels, step = 2 * model->window;
+    do {
+        *BF_OFFSET(int16_t, device->samples, at) = (int16_t)bf_model_count(device, sensor, *sample++);
+        at += step;
+        sensor = sensor->next;
+    } while (--left);
+    return 2 * (size_t)device->filled == step ? complete(device) : 0;
 }
 
-int bf_collect_window(bf_device *device, const int32_t *sample) {
-    return collect(device, sample, device->model->channels);
-}
+int bf_collect_window(bf_device *device, const int32_t *sample) { return collect(device, sample, 0); }
 
 int bf_collect_one_channel(bf_device *device, const int32_t *sample) { return collect(device, sample, 1); }

@@ -13,7 +13,7 @@ from bitfleet._edge.arrays import Flags, Ints, Samples
 from bitfleet._edge.inference.blocks.bands import Bands, measure_bands
 from bitfleet._edge.inference.blocks.block import NORM_ROWS, Batch, Block, BlockInput, Norm, Stage, Work, lane_rows
 from bitfleet._edge.inference.blocks.envelopes import Envelopes, measure_envelopes
-from bitfleet._edge.inference.blocks.filters import Filters, measure_filters
+from bitfleet._edge.inference.blocks.filters import Filters
 from bitfleet._edge.inference.blocks.octaves import Octaves
 from bitfleet._edge.inference.blocks.pairs import Pairs, measure_pairs
 from bitfleet._edge.inference.blocks.segments import Segments, measure_segments
@@ -40,7 +40,7 @@ B = TypeVar("B", bound=Block)
 
 BLOCK_TYPES: tuple[type[Block], ...] = (Octaves, Statistics, Segments, Envelopes, Bands, Pairs, Filters)
 """In the order in which they run. `Statistics` scales the samples for the blocks that follow it."""
-_, _STATISTICS, _SEGMENTS, _ENVELOPES, _BANDS, _PAIRS, _FILTERS = range(len(BLOCK_TYPES))
+_, _STATISTICS, _SEGMENTS, _ENVELOPES, _BANDS, _PAIRS, _ = range(len(BLOCK_TYPES))
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class FeatureConfig:
     """
 
     blocks: tuple[Block, ...]
-    _programs: dict[int, tuple[Ints, Ints]] = field(default_factory=dict, repr=False, compare=False)
+    _programs: dict[int, tuple[Ints, Ints, int]] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
     def of(cls, *blocks: Block) -> "FeatureConfig":
@@ -128,24 +128,27 @@ class FeatureConfig:
         n_channels = samples.shape[2]
         if n_channels not in self._programs:
             self._programs[n_channels] = self._program(n_channels)
-        samples, first = np.ascontiguousarray(samples), self.blocks[0]
-        if not isinstance(first, Octaves):
-            return _measure(samples, *self._programs[n_channels])
-        octaves, rest = first.split(samples)
-        return np.concatenate([octaves, _measure(rest, *self._programs[n_channels])])
+        samples, (program, order, count) = np.ascontiguousarray(samples), self._programs[n_channels]
+        measured, first, last = np.empty((count, len(samples)), np.int32), self.blocks[0], self.blocks[-1]
+        if isinstance(first, Octaves):
+            measured[: first.count(n_channels)], samples = first.split(samples)
+        _measure(samples, program, order, measured)
+        if isinstance(last, Filters):
+            last.measure(samples, measured[-last.count(n_channels) :])
+        return measured
 
-    def _program(self, n_channels: int) -> tuple[Ints, Ints]:
-        """The blocks as the kernel takes them, and the number of each measurement that they write.
+    def _program(self, n_channels: int) -> tuple[Ints, Ints, int]:
+        """The blocks that the kernel runs, the number of each measurement that they write, and the count of all.
 
         A block is its type, its count of measurements, its count of parameters, and those parameters.
         """
-        buffered = {block: each for block, each in self.indices(n_channels) if block.stage is not Stage.STREAMING}
+        buffered = {block: each for block, each in self.indices(n_channels) if not isinstance(block, Octaves | Filters)}
         program = [
             (BLOCK_TYPES.index(type(block)), block.count(n_channels), len(block.parameters), *block.parameters)
             for block in buffered
         ]
-        order = [indices.ravel() - self.block(Octaves).count(n_channels) for indices in buffered.values()]
-        return np.concatenate(program, dtype=np.int64), np.concatenate(order).astype(np.uint32)
+        order = np.concatenate([indices.ravel() for indices in buffered.values()]).astype(np.uint32)
+        return np.concatenate(program, dtype=np.int64), order, self.count(n_channels)
 
 
 @kernel
@@ -160,8 +163,6 @@ def _run_block(block_type: int, parameters: Ints, batch: Batch, out: Ints) -> No
         measure_bands(parameters, batch, out)
     elif block_type == _PAIRS:
         measure_pairs(parameters, batch, out)
-    elif block_type == _FILTERS:
-        measure_filters(parameters, batch, out)
 
 
 @kernel
@@ -174,10 +175,10 @@ def _transpose(windows: Samples, destinations: Ints, rows: Ints) -> None:
 
 
 @kernel
-def _measure(samples: Samples, program: Ints, order: Ints) -> Ints:
+def _measure(samples: Samples, program: Ints, order: Ints, measured: Ints) -> None:
     n_windows, length, n_channels = samples.shape
     size, count = length * n_channels, len(order)
-    measured, rows = np.empty((count, n_windows), np.int32), lane_rows(2 * size + NORM_ROWS * n_channels + count)
+    rows = lane_rows(2 * size + NORM_ROWS * n_channels + count)
     batch = Batch(
         rows[:size].reshape(n_channels, length, LANES),
         rows[size : 2 * size].reshape(n_channels, length, LANES),
@@ -200,4 +201,3 @@ def _measure(samples: Samples, program: Ints, order: Ints) -> Ints:
             number = order[row]
             for lane in range(lanes):
                 measured[number, np.uint64(first + lane)] = out[row, lane]
-    return measured

@@ -74,8 +74,8 @@ def mean_instructions(count: int) -> float:
 class Block(ABC):
     """One kind of measurement. With its default fields a block is empty, or as near to that as it can be.
 
-    Its kernel takes `parameters`, a `Batch`, and `count` rows to fill. In C it is the struct `bf_NAME`, where NAME is
-    the class's name in lower case.
+    Its kernel takes `parameters`, a `Batch`, and `count` rows to fill; `Octaves` and `Filters` run their own. In C it
+    is the struct `bf_NAME`, where NAME is the class's name in lower case.
     """
 
     stage: ClassVar[Stage] = Stage.EACH_CHANNEL

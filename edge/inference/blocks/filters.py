@@ -8,16 +8,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from bitfleet._edge.arrays import Flags, Ints
+from bitfleet._edge.arrays import Flags, Ints, Samples
 from bitfleet._edge.errors import BlobError
 from bitfleet._edge.fields import Key, Reader, Writer
 from bitfleet._edge.inference.blocks.block import (
     LOG_INSTRUCTIONS,
-    Batch,
     Block,
     BlockInput,
     Stage,
@@ -27,7 +26,7 @@ from bitfleet._edge.inference.blocks.block import (
 )
 from bitfleet._edge.inference.blocks.fixed_point import log2
 from bitfleet._edge.kernels.jit import kernel
-from bitfleet._edge.kernels.simd import LANES, load, store, zeros
+from bitfleet._edge.kernels.simd import LANES, largest, load, store, total, zeros
 
 MAX_FILTERS = 2048
 MAX_THRESHOLDS = 3  # of one filter
@@ -85,16 +84,6 @@ class Filters(Block):
 
     def shape(self, n_channels: int) -> tuple[int, int]:
         return 1, len(self.names)
-
-    @cached_property
-    def parameters(self) -> tuple[int, ...]:
-        """The shifts, and then a row of ten for each filter: its columns in the blob, and its thresholds' values."""
-        rows = np.zeros((len(self.filters), len(_COLUMNS) + MAX_THRESHOLDS), np.int64)
-        rows[:, : len(_COLUMNS)] = self._columns.T
-        codes = np.array([code for each in self.filters for code in each.thresholds], np.int64)
-        is_used = np.arange(MAX_THRESHOLDS) < self._columns[-1, :, None]
-        rows[:, len(_COLUMNS) :][is_used] = np.sign(codes) * THRESHOLD_SIZES[np.abs(codes)]
-        return *self.shifts, *rows.ravel().tolist()
 
     @property
     def c_fields(self) -> dict[str, int | Key]:
@@ -181,14 +170,25 @@ class Filters(Block):
         )
         return (replace(self, filters=tuple(filters)) if stays.any() else type(self)()), stays[None]
 
-    def outputs(self, index: int, samples: Ints) -> Ints:
-        """One filter's output at each position of up to LANES windows, shaped (positions, windows)."""
-        lanes = np.zeros((samples.shape[2], samples.shape[1], LANES), np.int32)
-        lanes[..., : len(samples)] = samples.T
-        each, series, outputs = self.filters[index], lane_rows(samples.shape[1]), lane_rows(samples.shape[1])
-        _fill_series(lanes, np.array(self.shifts, np.int64), each.channel, each.partner, each.level, series)
-        count = _convolve(series, samples.shape[1] >> each.level, each.form, each.middle, each.span, outputs)
-        return outputs[:count, : len(samples)]
+    def measure(self, samples: Samples, out: Ints) -> None:
+        """Fill `out`, which is shaped (measurements, windows)."""
+        _measure(samples, LANES if 2 * len(samples) > LANES else 1, *self._layout, out)
+
+    def outputs(self, index: int, samples: Samples) -> Ints:
+        """One filter's output at each position of these windows, shaped (positions, windows)."""
+        outputs = np.empty((len(samples), self.filters[index].positions(samples.shape[1])), np.int32)
+        _outputs(np.ascontiguousarray(samples, np.int16), *self._layout, index, outputs)
+        return outputs.T
+
+    @cached_property
+    def _layout(self) -> tuple[Ints, Ints]:
+        """The shifts, and a row for each filter: its columns in the blob, and then its thresholds' values."""
+        rows = np.zeros((len(self.filters), len(_COLUMNS) + MAX_THRESHOLDS), np.int32)
+        rows[:, : len(_COLUMNS)] = self._columns.T
+        codes = np.array([code for each in self.filters for code in each.thresholds], np.int64)
+        is_used = np.arange(MAX_THRESHOLDS) < self._columns[-1, :, None]
+        rows[:, len(_COLUMNS) :][is_used] = np.sign(codes) * THRESHOLD_SIZES[np.abs(codes)]
+        return np.array(self.shifts, np.int32), rows
 
     @cached_property
     def _columns(self) -> Ints:
@@ -202,59 +202,109 @@ class Filters(Block):
         return np.repeat(np.arange(len(self.filters)), _ALWAYS + self._columns[-1])
 
 
-@kernel
-def measure_filters(parameters: Ints, batch: Batch, out: Ints) -> None:
-    n_channels, window, _ = batch.samples.shape
-    series, outputs, row, previous = lane_rows(window), lane_rows(window), 0, (-1, 0, 0)
-    for at in range(n_channels, len(parameters), 10):
-        channel, partner, level, form, middle, span, n_thresholds, first, second, third = parameters[at : at + 10]
-        if (channel, partner, level) != previous:
-            _fill_series(batch.samples, parameters, channel, partner, level, series)
-            previous = channel, partner, level
-        count = _convolve(series, window >> level, form, middle, span, outputs)
-        magnitude = highest = lowest = above_first = above_second = above_third = zeros()
-        for t in range(0, count * LANES, LANES):
-            value = load(outputs, t)
-            negated = zeros() - value
-            magnitude, highest, lowest = magnitude + max(value, negated), max(highest, value), max(lowest, negated)
-            above_first = above_first - (negated + first >> 31)
-            above_second = above_second - (negated + second >> 31)
-            above_third = above_third - (negated + third >> 31)
-        # The peaks' floor is near the mean magnitude, so that their logarithms do not magnify noise.
-        floor = (magnitude >> (log2(count) >> 8) + 1) + 1
-        for index, pooled in enumerate((magnitude + count, highest + floor, lowest + floor)):
-            store(out, (row + index) * LANES, pooled)
-            for lane in range(LANES):
-                out[row + index, lane] = log2(out[row + index, lane])
-        for index, above in enumerate((above_first, above_second, above_third)):
-            if index < n_thresholds:
-                store(out, (row + _ALWAYS + index) * LANES, above * 8)
-        row += _ALWAYS + n_thresholds
+# The kernels take `width` windows at once, which is 1 or LANES, and interleave them. A vector then holds one position
+# of many windows, or many positions of one, so that a single window is quick too.
 
 
 @kernel
-def _fill_series(samples: Ints, shifts: Ints, channel: int, partner: int, level: int, series: Ints) -> None:
-    """The means of 2 ** level samples of a channel, or half the sum or difference of two channels' means."""
-    size, other = LANES << level, abs(partner) - 1 if partner else channel
-    for t in range(samples.shape[1] >> level):
+def _measure(samples: Samples, width: int, shifts: Ints, filters: Ints, out: Ints) -> None:
+    n_windows, length, _ = samples.shape
+    channels, series = _buffers(samples, width)
+    lanes, pooled = np.arange(LANES).astype(np.int32), lane_rows(_ALWAYS + MAX_THRESHOLDS)
+    for start in range(0, n_windows, width):
+        _interleave(samples[start : start + width], width, channels)
+        row = 0
+        for i in range(len(filters)):
+            form, middle, span, n_thresholds = filters[i, 3], filters[i, 4], filters[i, 5], filters[i, 6]
+            if not i or _series_of(filters, i) != _series_of(filters, i - 1):
+                _fill_series(channels, length, width, shifts, _series_of(filters, i), series)
+            count, taps = (length >> filters[i, 2]) - span - (form >= DIFFERENCED), _taps(form, middle, span, width)
+            magnitude = highest = lowest = first = second = third = zeros()
+            for at in range(0, count * width, LANES):
+                is_inside = load(lanes, 0) + (at - count * width) >> 31  # -1, or 0 beyond the last position
+                value = _output(series, at, taps) & is_inside
+                negated = zeros() - value
+                magnitude, highest, lowest = magnitude + max(value, negated), max(highest, value), max(lowest, negated)
+                first = first - (negated + filters[i, 7] >> 31 & is_inside)
+                second = second - (negated + filters[i, 8] >> 31 & is_inside)
+                third = third - (negated + filters[i, 9] >> 31 & is_inside)
+            if width == 1:
+                magnitude, highest, lowest = zeros() + total(magnitude), zeros() + largest(highest), zeros() + largest(lowest)
+                first, second, third = zeros() + total(first), zeros() + total(second), zeros() + total(third)
+            # The peaks' floor is near the mean magnitude, so that their logarithms do not magnify noise.
+            floor = (magnitude >> (log2(count) >> 8) + 1) + 1
+            for index, each in enumerate((magnitude + count, highest + floor, lowest + floor, first, second, third)):
+                store(pooled, index * LANES, each)
+            for index in range(_ALWAYS + n_thresholds):
+                for lane in range(min(width, n_windows - start)):
+                    summed = pooled[index, lane]
+                    out[row, np.uint64(start + lane)] = log2(summed) if index < _ALWAYS else 8 * summed
+                row += 1
+
+
+@kernel
+def _outputs(samples: Samples, shifts: Ints, filters: Ints, i: int, outputs: Ints) -> None:
+    channels, series = _buffers(samples, 1)
+    for window in range(len(samples)):
+        _interleave(samples[window : window + 1], 1, channels)
+        _fill_series(channels, samples.shape[1], 1, shifts, _series_of(filters, i), series)
+        for at in range(0, outputs.shape[1], LANES):
+            store(channels, at, _output(series, at, _taps(filters[i, 3], filters[i, 4], filters[i, 5], 1)))
+        for at in range(outputs.shape[1]):
+            outputs[window, at] = channels[0, at]
+
+
+@kernel
+def _buffers(samples: Samples, width: int) -> tuple[Ints, Ints]:
+    """A row for each channel, and one for a series. Each has a spare vector, so that a loop may overrun its end."""
+    _, length, n_channels = samples.shape
+    rows = lane_rows((n_channels + 1) * (length * width // LANES + 2)).reshape(n_channels + 1, -1)
+    return rows[:-1], rows[-1]
+
+
+@kernel
+def _interleave(windows: Samples, width: int, channels: Ints) -> None:
+    for start in range(0, windows.shape[1], 64):  # a few samples at a time keep both sides in the processor's cache
+        for lane in range(len(windows)):
+            for channel in range(len(channels)):
+                for t in range(start, min(start + 64, windows.shape[1])):
+                    channels[channel, np.uint64(t * width + lane)] = windows[lane, np.uint64(t), channel]
+
+
+@kernel
+def _series_of(filters: Ints, i: int) -> tuple[int, int, int, bool]:
+    return filters[i, 0], filters[i, 1], filters[i, 2], filters[i, 3] >= DIFFERENCED
+
+
+@kernel
+def _fill_series(
+    channels: Ints, length: int, width: int, shifts: Ints, wanted: tuple[int, int, int, bool], series: Ints
+) -> None:
+    """A channel's means of 2 ** level samples, or half the sum or difference of two channels' means."""
+    channel, partner, level, differenced = wanted
+    other, sign, end = abs(partner) - 1 if partner else channel, -1 if partner < 0 else 1, (length >> level) * width
+    own_start, other_start = channel * channels.shape[1], other * channels.shape[1]
+    # One window's sums do not start at neighbouring samples, so of each vector only the first lane is then of use.
+    for at in range(0, end, width if level else LANES):
         own = others = zeros()
-        for at in range(t * size, (t + 1) * size, LANES):
-            own, others = own + load(samples[channel], at), others + load(samples[other], at)
+        for sample in range(at << level, at + width << level, width):
+            own, others = own + load(channels, own_start + sample), others + load(channels, other_start + sample)
         # Without a partner the channel is added to itself, which halving undoes.
-        own, others = own >> level + shifts[channel], others >> level + shifts[other]
-        store(series, t * LANES, own + others * (-1 if partner < 0 else 1) >> 1)
+        store(series, at, (own >> level + shifts[channel]) + (others >> level + shifts[other]) * sign >> 1)
+    for at in range(0, (end - width) * differenced, LANES):  # a filter is linear, so its output is differenced too
+        store(series, at, load(series, at + width) - load(series, at))
 
 
 @kernel
-def _convolve(series: Ints, length: int, form: int, middle: int, span: int, outputs: Ints) -> int:
-    """Fill `outputs` with the filter's output wherever its taps fit, and return the number of those positions."""
-    peak, count = form & NO_PEAK, length - span
-    peak_at, peak_weight = LANES * (0 if peak == 0 else middle if peak == 1 else span), 3 * (peak != NO_PEAK)
-    for t in range(0, count * LANES, LANES):
-        taps = load(series, t) + load(series, t + middle * LANES) + load(series, t + span * LANES)
-        store(outputs, t, load(series, t + peak_at) * peak_weight - taps)
-    if form >= DIFFERENCED:
-        count -= 1
-        for t in range(0, count * LANES, LANES):
-            store(outputs, t, load(outputs, t + LANES) - load(outputs, t))
-    return count
+def _taps(form: int, middle: int, span: int, width: int) -> tuple[int, int, int, int]:
+    """The weight of one tap, its place, and the places of the two taps that are subtracted from it."""
+    peak, middle, span = form & NO_PEAK, middle * width, span * width
+    if peak == 1:
+        return 2, middle, 0, span
+    return (2, span, 0, middle) if peak == 2 else (-1 if peak == NO_PEAK else 2, 0, middle, span)
+
+
+@kernel
+def _output(series: Ints, at: int, taps: tuple[int, int, int, int]) -> Any:
+    """A vector of a filter's output."""
+    return load(series, at + taps[1]) * taps[0] - load(series, at + taps[2]) - load(series, at + taps[3])

@@ -25,7 +25,7 @@ from bitfleet._edge.kernels.simd import LANES, load, store, zeros
 
 # Instructions on a Cortex-M0+.
 _SKIP_INSTRUCTIONS, _PAIR_INSTRUCTIONS = 48, 87  # for every pair, and for one that is kept
-_CORRELATION_PER_SAMPLE, _LEAD_PER_SAMPLE, _LEAD_PER_LAG = 15.2, 27.2, 36
+_PRODUCT_PER_SAMPLE, _LEAD_PER_SAMPLE, _LEAD_PER_LAG = 15.2, 27.2, 36
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,8 @@ class Pairs(Block):
 
     def work(self, window: int, n_channels: int) -> Iterator[Work]:
         pairs = np.arange(self.count(n_channels)).reshape(self.shape(n_channels))
-        yield from (Work(_PAIR_INSTRUCTIONS, 0, pair) for pair in pairs)
-        yield from work_of_each(RATIO_INSTRUCTIONS + _CORRELATION_PER_SAMPLE * window, pairs[:, 0])
+        yield from (Work(_PAIR_INSTRUCTIONS + _PRODUCT_PER_SAMPLE * window, 0, pair) for pair in pairs)
+        yield from work_of_each(RATIO_INSTRUCTIONS, pairs[:, 0])
         yield from work_of_each(RATIO_INSTRUCTIONS + _LEAD_PER_SAMPLE * window + _LEAD_PER_LAG * self.lag, pairs[:, 1])
 
 
