@@ -73,7 +73,7 @@ def link_model(model: Model, folder: Path, roots: Sequence[str] = CORE, **option
 
 
 def link_emlearn(estimator: Any, method: str, elf: Path) -> Path:
-    """Link a fitted scikit-learn forest (on int16 features) or MLP (on floats) as the function `peer_predict`."""
+    """Link a fitted scikit-learn forest, on int16 features, as the function `peer_predict`."""
     with np.errstate():  # importing emlearn would otherwise change numpy's error handling for the whole process
         import emlearn  # only the benchmarks install it
 

@@ -6,7 +6,7 @@ _MAX_LISTED_CHANNELS = 16
 
 
 def inspect(model: ModelPath, as_json: JsonFlag = False) -> None:
-    """Show a model's input and classes, and the flash and RAM that a device needs for it."""
+    """Show a model's input and classes, and the flash, RAM and instructions that a device needs for it."""
     from bitfleet import inspection
 
     info = inspection.inspect(model)
@@ -19,6 +19,12 @@ def inspect(model: ModelPath, as_json: JsonFlag = False) -> None:
     say(f"Input: {len(info.ranges)} channels, {windows}")
     for number, (low, high) in enumerate(info.ranges if len(info.ranges) <= _MAX_LISTED_CHANNELS else []):
         say(f"  {info.channels[number] if info.channels else number}: {low:.6g} to {high:.6g}")
+    if unread := info.unread_channels:
+        listed = ", ".join(map(str, unread)) if len(unread) <= _MAX_LISTED_CHANNELS else f"{len(unread):,} channels"
+        say(f"Never read: {listed}. A device may leave such a sensor off, and push any value within its range")
+    say("Front end, with the measurements that it keeps:")
+    for words, count in info.front_end.items():
+        say(f"  {count:5,}  {words}")
     say(f"Classes: {', '.join(map(str, info.classes))}")
     say(f"Classifier: {info.lookups:.4g} look-ups per window")
     for line in info.tree:
@@ -27,6 +33,9 @@ def inspect(model: ModelPath, as_json: JsonFlag = False) -> None:
     for name, size in info.sections.items():
         say(f"  {name:18}{size:11,}  {size / info.bytes:4.0%}")
     say(f"RAM: {info.ram_bytes:,} bytes ({info.window_bytes:,} hold the window), and {info.stack_bytes} of stack")
+    say(f"Instructions: about {info.instructions:,} a window on a Cortex-M0+, from samples to a label")
+    for name, count in info.stages.items():
+        say(f"  {name:18}{count:11,}  {count / info.instructions:4.0%}")
     if info.gateway_sections:
         sizes = ", ".join(f"{name} {size:,}" for name, size in info.gateway_sections.items())
         say(f"Only on the gateway: {sizes} bytes")

@@ -18,30 +18,30 @@ from bitfleet._edge.inference.model import Model
 from bitfleet._edge.inference.tables import Tables
 from bitfleet._edge.inference.tree import Tree
 
-MARGIN = 1.05
+MARGIN = 1.04
 """For any input, the true count is at most this many times the estimate, which is what a budget allows for."""
 
 _READ_BITS, _WORD_BITS = 25, 32  # how many bits of an array the runtime reads at once, and of dense weights
 
 # Instructions for each operation: on samples,
-_PER_WINDOW = 347
-_PER_SAMPLE, _PER_VALUE, _PER_LONE_VALUE = 33, 31, 52
-_PER_PUSH, _PER_BANK_STEP, _PER_STEP_AND_CHANNEL, _PER_MEANS, _PER_MEAN = 10.5, 43, 8.5, 25.3, 10.3
-_PER_OVERLAPPED_PUSH, _PER_BANK, _PER_OVERLAPPED_STEP = 27.2, 16.7, 17.2
+_PER_WINDOW = 350
+_PER_SAMPLE, _PER_VALUE, _PER_LONE_VALUE = 36, 31, 52
+_PER_PUSH, _PER_BANK_STEP, _PER_STEP_AND_CHANNEL, _PER_MEANS, _PER_MEAN = 10.5, 45, 8.9, 22.2, 11.3
+_PER_OVERLAPPED_PUSH, _PER_BANK, _PER_OVERLAPPED_STEP = 26.9, 16.7, 17.3
 # on features,
-PER_FEATURE = 101
-_PER_PASS, _PER_CHANNEL, _PER_POOLED = 110, 14.1, 45
+PER_FEATURE = 103
+_PER_PASS, _PER_CHANNEL, _PER_POOLED = 110, 13.4, 46
 _PER_LANDMARK, _PER_COORDINATE = 250, 47
 _PER_FEATURE_BYTES = 32
 # on hyperplanes,
-_PER_PART, _PER_BIT = 138, 59
-_PER_DENSE_ROW, _PER_DENSE_INPUT, _PER_GROUP, _PER_WORD, _PER_FOUR_WEIGHTS = 16.5, 30, 49, 36, 18.3
-_PER_MASKED_ROW, _PER_MASK_READ, _PER_FLAGGED_READ, _PER_STORED_WEIGHT, _PER_STORED_BIT = 10.4, 42, 15.6, 24.1, 0.7
-_PER_CLIPPED_INPUT = 11.3
+_PER_PART, _PER_BIT = 126, 58
+_PER_DENSE_ROW, _PER_DENSE_INPUT, _PER_GROUP, _PER_WORD, _PER_FOUR_WEIGHTS = 15.3, 19.7, 68, 36, 18.5
+_PER_MASKED_ROW, _PER_MASK_READ, _PER_FLAGGED_READ, _PER_STORED_WEIGHT, _PER_STORED_BIT = 10.8, 42, 15.8, 24, 0.7
+_PER_CLIPPED_INPUT = 11.7
 _PER_SEEDED_WEIGHT, _PER_SEEDED_BIT = 46, 73
 # on classifiers,
-_PER_TABLE_SET, _PER_CLASS = 142, 50
-_PER_TABLE, _PER_TAP_READ, _PER_TAP, _PER_CELL_READ, _PER_CELL = 64, 54, 18, 46, 9
+_PER_TABLE_SET, _PER_CLASS = 116, 53
+_PER_TABLE, _PER_TAP_READ, _PER_TAP, _PER_CELL_READ, _PER_CELL = 65, 54, 18.3, 45, 8.8
 _PER_SEARCH, _PER_SEARCH_STEP = 45, 41
 _PER_TABLE_NODE, _PER_PARSED_TABLE, _PER_BORDER_NODE, _PER_PARSED_BORDER = 1050, 80, 400, 680
 _PER_POINT, _PER_BORDER_WEIGHT, _PER_BORDER_WEIGHT_BIT, _PER_SIGN = 100, 19.5, 0.9, 18.5
@@ -61,6 +61,16 @@ def instructions(model: Model, send: str = "label", *, labelling: bool = False) 
     if model.codebook is not None and send == "compact":
         count += _PER_PRIOR * (model.codebook.priors.size + 2 * model.bits)
     return count + (classifier_instructions(model.tree) if labelling else 0)
+
+
+def stages(model: Model) -> dict[str, float]:
+    """The parts of `instructions(model)`. The front end's includes taking the samples."""
+    encoder = model.encoder
+    return {
+        "front end": sampling_instructions(encoder) + feature_instructions(encoder),
+        "code": code_instructions(encoder),
+        "classifier": classifier_instructions(model.tree),
+    }
 
 
 def sampling_instructions(encoder: Encoder) -> float:

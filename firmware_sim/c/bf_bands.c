@@ -44,7 +44,8 @@ static BF_NOINLINE void rotated_butterflies(int32_t *last, const int32_t *upper_
 
 /* Fills `h` with `span` samples under a Hann window, at their bit-reversed places. */
 static BF_NOINLINE void apply_window(int32_t *h, size_t size, const int16_t *x, size_t span, const bf_norm *norm) {
-    uint32_t step = (uint32_t)BF_POW2(26) / (uint32_t)span, angle = step >> 1, gain = BF_GAIN(norm), bias = BF_BIAS(norm);
+    uint32_t step = (uint32_t)BF_POW2(26) / (uint32_t)span, angle = step >> 1;
+    uint32_t gain = BF_GAIN(norm), bias = BF_BIAS(norm);
     const int16_t *end = x + span;
     size_t reversed = 0;
     do {

@@ -52,7 +52,7 @@ BF_ASSERT(the_state_fits, sizeof(bf_device) <= BF_STATE_BYTES);
 
 #define BF_READ_BITS 25 /* that four bytes hold, from any bit of the first */
 
-/* The BF_READ_BITS bits from an offset, and perhaps a few more. */
+/* The BF_READ_BITS bits from an offset, and the rest of their last byte. */
 uint32_t bf_bits(const uint8_t *bytes, uint32_t bit_offset);
 int32_t bf_at(const bf_array *array, uint32_t index);
 
@@ -70,7 +70,9 @@ BF_INLINE uint32_t bf_flags(const bf_array *array, uint32_t first) {
     return array->width && !array->base ? bf_bits(array->bytes, first) : 0 - (uint32_t)array->base;
 }
 
-BF_INLINE int32_t bf_clip(int32_t value, int32_t limit) { return value > limit ? limit : value < -limit ? -limit : value; }
+BF_INLINE int32_t bf_clip(int32_t value, int32_t limit) {
+    return value > limit ? limit : value < -limit ? -limit : value;
+}
 
 uint32_t bf_crc(uint32_t crc, unsigned byte);
 uint32_t bf_flash_crc(uint32_t crc, const uint8_t *start, const uint8_t *end);

@@ -4,6 +4,7 @@
 #define BF_MAGIC 0x4D4642u
 #define BF_VERSION 2 /* the newest */
 #define BF_MAX_SECTION_BYTES BF_POW2(21)
+#define BF_MAX_RATE_BITS 0x5368D4A5u /* 10^12 as a float. Of the floats above it, only minus zero is a rate. */
 #define BF_MAX_MEASUREMENTS 16384
 
 enum { BF_SIGNAL = 1, BF_FRONT_END, BF_LANDMARKS, BF_HYPERPLANES, BF_CODEBOOK, BF_CLASSES, BF_CLASSIFIER, BF_CHANNELS };
@@ -42,12 +43,14 @@ static uint32_t read_directory(bf_reader *reader, uint32_t *bounds) {
     return end + 4;
 }
 
-static void read_signal(bf_reader *reader, bf_model *model) {
+static BF_NOINLINE void read_signal(bf_reader *reader, bf_model *model) {
     model->window = read_uint(reader, 1, 4096);
     model->hop = bf_uint(reader, 1, BF_POW2(30));
     model->channels = read_uint(reader, 1, model->window == 1 ? 4096 : 64);
     const uint8_t *rate = bf_take(reader, 4);
-    for (unsigned i = 0; rate && i < 4; i++) model->has_rate |= BF_FLASH_BYTE(rate + i) != 0;
+    uint32_t rate_bits = rate ? bf_bits(rate, 0) : 0;
+    if (rate_bits > BF_MAX_RATE_BITS && rate_bits != 0x80000000u) bf_fail(reader, BF_ERROR_BLOB);
+    model->has_rate = rate_bits << 1 != 0;
     bf_array unused; /* the runtime works in counts */
     bf_read_array(reader, &unused, model->channels, -120, 120);
     bf_read_array(reader, &unused, model->channels, -BF_POW2(22), BF_POW2(22));
@@ -143,7 +146,7 @@ static uint32_t read_filters(bf_reader *reader, bf_loaded *loaded, uint32_t *wor
     return 3 * count + thresholds;
 }
 
-static void read_front_end(bf_reader *reader, bf_loaded *loaded, unsigned version) {
+static BF_NOINLINE void read_front_end(bf_reader *reader, bf_loaded *loaded, unsigned version) {
     bf_model *model = &loaded->model;
     bf_features *front_end = &loaded->features;
     unsigned form = read_uint(reader, 0, version > 1 ? 2 + BF_HAS_OCTAVES + BF_HAS_FILTERS : 2);
@@ -203,7 +206,7 @@ static void read_weights(bf_reader *reader, bf_model *model, bf_weights *part, u
     bf_read_array(reader, &part->weights, stored, -127 >> part->odd, 127 >> part->odd);
 }
 
-static void read_hyperplanes(bf_reader *reader, bf_loaded *loaded, unsigned version) {
+static BF_NOINLINE void read_hyperplanes(bf_reader *reader, bf_loaded *loaded, unsigned version) {
     bf_model *model = &loaded->model;
     bf_hyperplanes *planes = &loaded->hyperplanes;
     bf_weights *wide = &loaded->wide, *narrow = &loaded->narrow;
@@ -244,11 +247,15 @@ static void read_codebook(bf_reader *reader, bf_model *model, bf_codebook *codeb
     model->codebook = codebook;
 }
 
+static void skip_names(bf_reader *reader, unsigned count) {
+    while (count--) bf_take(reader, read_uint(reader, 0, 255));
+}
+
 static void read_classes(bf_reader *reader, bf_model *model) {
     model->n_classes = read_uint(reader, 1, 256);
     read_uint(reader, 0, 3);
     model->names = reader->at;
-    for (unsigned i = 0; i < model->n_classes; i++) bf_take(reader, read_uint(reader, 0, 255));
+    skip_names(reader, model->n_classes);
 }
 
 static void read_classifier(bf_reader *reader, bf_loaded *loaded) {
@@ -275,7 +282,7 @@ bf_status bf_load(bf_loaded *loaded, const uint8_t *blob, size_t max_bytes) {
     bf_reader reader = {blob, blob + max_bytes, model, BF_OK, 1, 0};
     uint32_t bounds[BF_CHANNELS + 1] = {0}, image_bytes = read_directory(&reader, bounds), crc = 0;
     for (size_t i = 0; i < sizeof *loaded; i++) ((uint8_t *)loaded)[i] = 0;
-    for (unsigned section = BF_SIGNAL; section < BF_CHANNELS && !reader.status; section++) {
+    for (unsigned section = BF_SIGNAL; section <= BF_CHANNELS && !reader.status; section++) {
         reader.at = blob + bounds[section - 1];
         reader.end = blob + bounds[section];
         /* A required section is read even if it is empty, which makes the load fail. */
@@ -292,6 +299,7 @@ bf_status bf_load(bf_loaded *loaded, const uint8_t *blob, size_t max_bytes) {
         if (section == BF_CODEBOOK) read_codebook(&reader, model, &loaded->codebook);
         if (section == BF_CLASSES) read_classes(&reader, model);
         if (section == BF_CLASSIFIER && model->n_classes) read_classifier(&reader, loaded);
+        if (section == BF_CHANNELS) skip_names(&reader, model->channels);
         if (reader.at != reader.end) bf_fail(&reader, BF_ERROR_BLOB);
     }
     if (reader.status) return reader.status; /* with no image, bf_open refuses the model too */

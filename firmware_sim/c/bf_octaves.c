@@ -12,7 +12,7 @@ enum { BF_FIRST, BF_DISTANCES, BF_LEVEL_WORDS };
 #define BF_CHANNEL_WORDS(octaves) (BF_LEVEL_WORDS * (size_t)(octaves)->levels + 1)
 #define BF_BANK(device) ((int32_t *)(void *)(device)->samples)
 
-/* Starts a window at its first sample. The sums of a streamed channel start above 0, which also tells it from the others. */
+/* Starts a window at its first sample. A streamed channel's sums start above 0, which tells it from the others. */
 static BF_NOINLINE void start(bf_device *device) {
     const bf_model *model = device->model;
     int32_t *word = BF_BANK(device);
@@ -20,7 +20,7 @@ static BF_NOINLINE void start(bf_device *device) {
     device->saturated = 0;
     for (unsigned channel = 0; channel < model->channels; channel++, word++) {
         int32_t floor = bf_at(&model->octaves->streamed, channel) * (int32_t)model->taken;
-        for (unsigned level = model->octaves->levels; level; level--, word += BF_LEVEL_WORDS) word[BF_DISTANCES] = floor;
+        for (unsigned left = model->octaves->levels; left; left--, word += BF_LEVEL_WORDS) word[BF_DISTANCES] = floor;
     }
 }
 

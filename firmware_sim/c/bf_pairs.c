@@ -39,7 +39,7 @@ typedef struct {
 } pair_sums;
 
 /* Stepping by the lag makes each sample the earlier one of the next step, so it is scaled only once. */
-static BF_NOINLINE void add_lagged(const scaled_series *pair, size_t at, size_t end, size_t lag_bytes, pair_sums *sums) {
+static BF_NOINLINE void add_lagged(const scaled_series *pair, size_t at, size_t end, size_t step, pair_sums *sums) {
     int32_t product = sums->product, lead = sums->lead, a_then = 0, b_then = 0;
     do {
         int32_t a_now = scaled_at(pair, at), behind = a_now * b_then;
@@ -48,7 +48,7 @@ static BF_NOINLINE void add_lagged(const scaled_series *pair, size_t at, size_t 
         lead += (a_then * b_then - behind) >> 1;
         a_then = a_now;
         product += a_then * b_then;
-    } while ((at += lag_bytes) < end);
+    } while ((at += step) < end);
     sums->product = product;
     sums->lead = lead;
 }

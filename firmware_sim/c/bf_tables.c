@@ -51,7 +51,7 @@ void bf_score(bf_device *device, const bf_tables *tables) {
     unpacker taps, cells;
     start_unpacking(&taps, &tables->taps);
     start_unpacking(&cells, &tables->cells);
-    for (unsigned branch = 0; branch < tables->branches; branch++) device->scores[branch] = bf_at(&tables->bias, branch);
+    for (unsigned i = 0; i < tables->branches; i++) device->scores[i] = bf_at(&tables->bias, i);
     for (uint32_t table = 0, tap = 0, first_row = 0; table < tables->count; table++) {
         unsigned width = (unsigned)bf_at(&tables->widths, table);
         uint32_t pattern = 0, rows = (uint32_t)BF_POW2(width);

@@ -142,7 +142,7 @@ def _front_end(model: Model, image: bytes) -> Iterator[_Struct]:
     front_end = model.encoder.front_end
     locations = Locations(image, Section.FRONT_END, encoder.read_front_end, model.encoder.signal)
     heads = dict.fromkeys(Stage, "NULL")  # of the linked lists
-    for block in reversed(front_end.config.blocks):
+    for block in reversed([block for block in front_end.config.blocks if block.names]):
         name = type(block).__name__.lower()
         fields = {
             field: _array(locations, value) if isinstance(value, Key) else value

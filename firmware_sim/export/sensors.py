@@ -1,7 +1,7 @@
 """The fixed-point constants with which a device turns a sensor's counts into the model's.
 
-Every count has an exact conversion in 64 bits, which is slow on a small processor. A quick one in 32 bits is fitted to
-it, and is used for the counts on which the two were found to agree.
+Every count has a conversion in 64 bits, which is slow on a small processor. A quick one in 32 bits is used for the
+counts on which it was found to round as Python does.
 """
 
 import math
@@ -40,6 +40,12 @@ class Quick(NamedTuple):
     coarse_step: int = 0
     coarse_start: int = 0
 
+    def convert(self, counts: Ints) -> Ints:
+        indices = (counts - self.first).astype(np.uint32)
+        fine = indices * self.fine_step + self.fine_start >> self.shift
+        converted: Ints = (indices * self.coarse_step + self.coarse_start + fine).view(np.int32) >> 16
+        return converted
+
 
 @dataclass(frozen=True)
 class Sensor:
@@ -74,7 +80,8 @@ class Sensor:
         """Convert counts between `low` and `high` exactly as a device does, but without saturating them."""
         exact = (counts - self.low).astype(np.uint64) * np.uint64(self.step) + np.uint64(self.start)
         rounded = (exact + np.uint64(1 << 24) >> np.uint64(25)) / (1 << _FRACTION_BITS - 25)
-        return np.rint(rounded).astype(np.int64) - _BIAS
+        is_quick = (counts >= self.quick.first) & (counts < self.quick.first + self.quick.length)
+        return np.where(is_quick, self.quick.convert(counts), np.rint(rounded).astype(np.int64) - _BIAS)
 
 
 NO_SENSOR = Sensor(
@@ -143,17 +150,15 @@ def _sensor(signal: Signal, channel: int, scale: float, offset: float) -> Sensor
 def _fitted(scale: float, offset: float, step: Fraction, at_zero: Fraction) -> Sensor | None:
     """The sensor for which the model's count is round(at_zero + count * step), or None if no count is in range."""
 
-    def within(low: int, high: int) -> Sensor:
-        start, below = round((at_zero + low * step + _BIAS) * (1 << _FRACTION_BITS)), (_MIN_INT16, _MAX_INT16)[step < 0]
-        return Sensor(scale, offset, start, round(step * (1 << _FRACTION_BITS)) % (1 << 64), low, high, below, Quick())
-
     # Ties go to even, so the tie at the bottom of the range lies inside it, and the one at the top outside.
     bottom, top = ((count - Fraction(1, 2) - _TIE - at_zero) / step for count in (_MIN_INT16, _MAX_INT16 + 1))
     low, high = max(math.ceil(min(bottom, top)), _MIN_INT32), min(math.floor(max(bottom, top)), _MAX_INT32)
     if low > high:
         return None
-    sensor = within(low, high)
-    return replace(sensor, quick=_binary(sensor, step, at_zero + low * step) or _widest(sensor, step))
+    at_low, below = at_zero + low * step, _MIN_INT16 if step > 0 else _MAX_INT16
+    start, fixed_step = (round(value * (1 << _FRACTION_BITS)) for value in (at_low + _BIAS, step))
+    sensor = Sensor(scale, offset, start, fixed_step % (1 << 64), low, high, below, Quick())
+    return replace(sensor, quick=_binary(sensor, step, at_low) or _widest(sensor, step, at_zero))
 
 
 def _binary(sensor: Sensor, step: Fraction, start: Fraction) -> Quick | None:
@@ -165,23 +170,25 @@ def _binary(sensor: Sensor, step: Fraction, start: Fraction) -> Quick | None:
     return Quick(sensor.low, sensor.high - sensor.low + 1, *fine, coarse_step & _WORD, coarse_start + 0x7FFF & _WORD)
 
 
-def _widest(sensor: Sensor, step: Fraction) -> Quick:
+def _widest(sensor: Sensor, step: Fraction, at_zero: Fraction) -> Quick:
     """The quick conversion of all the counts, or else of a 16-bit sensor's, or else of the middle of those."""
     every, usual = range(sensor.low, sensor.high + 1), sensor.usual_counts
     for counts in (every, usual) if len(every) <= _MAX_CHECKED else (usual,):
-        if quick := _checked(sensor, step, counts):
+        if quick := _checked(step, at_zero, counts):
             return quick
     margins = range(1, len(usual) // 2)
-    index = bisect_left(margins, True, key=lambda margin: bool(_checked(sensor, step, usual[margin:-margin])))
-    return _checked(sensor, step, usual[index + 1 : -index - 1]) or Quick()
+    index = bisect_left(margins, True, key=lambda margin: bool(_checked(step, at_zero, usual[margin:-margin])))
+    return _checked(step, at_zero, usual[index + 1 : -index - 1]) or Quick()
 
 
-def _checked(sensor: Sensor, step: Fraction, counts: range) -> Quick | None:
-    """A quick conversion that agrees with the exact one on every one of these counts, if there is one."""
+def _checked(step: Fraction, at_zero: Fraction, counts: range) -> Quick | None:
+    """A quick conversion that rounds every one of these counts correctly, if there is one."""
     if not counts:
         return None
     shift, indices = min(32 - (len(counts) - 1).bit_length(), 24), np.arange(len(counts))
-    exact, unit, mask = sensor.convert(counts.start + indices), 1 << 16 + shift, (1 << shift) - 1
+    values = float(at_zero + counts.start * step) + indices * float(step)
+    exact = np.rint(values.round(9)).astype(np.int64)  # a step such as 0.1 misses its ties by less than 1e-9
+    unit, mask = 1 << 16 + shift, (1 << shift) - 1
     if exact.min() < _MIN_INT16 or exact.max() > _MAX_INT16:
         return None
     nearest = round(step * unit) if len(counts) > 1 else 0

@@ -7,7 +7,8 @@ training windows were, only the user can say which is right.
 
 import numpy as np
 
-from bitfleet._edge.arrays import Flags
+from bitfleet._edge.arrays import Flags, Ints
+from bitfleet._edge.blob.encoder import needs_version_2
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.inference.blocks import Statistics
 from bitfleet._edge.inference.encoder import Encoder
@@ -18,6 +19,7 @@ _SAFE_EXPONENT = -3  # and then about 1,000, beside which one unit is small
 _FEATURE_STD = FEATURE_LIMIT / 10  # training scales a feature so that its limit is about ten standard deviations
 # How far the mean training window must lie above the noise, in standard deviations of the windows' log RMS.
 _SAMPLES_MARGIN, _DIFFERENCES_MARGIN = 2.5, 1.5
+_AMPLITUDES = "octave", "log RMS", "band", "filter magnitude", "filter maximum", "filter minimum"
 
 
 def takes_whole_units(encoder: Encoder) -> bool:
@@ -25,7 +27,8 @@ def takes_whole_units(encoder: Encoder) -> bool:
     signal = encoder.signal
     if signal.exponents.min() < _MIN_WHOLE_EXPONENT:
         return False
-    if len(at_risk := np.flatnonzero((signal.exponents < _SAFE_EXPONENT) & _is_near_rounding_noise(encoder))):
+    is_near = _resolves_rounding_noise if needs_version_2(encoder) else _is_near_rounding_noise
+    if len(at_risk := np.flatnonzero((signal.exponents < _SAFE_EXPONENT) & is_near(encoder))):
         name = signal.channels[at_risk[0]] if signal.channels else at_risk[0]
         raise BitfleetError(
             f"this model tells apart such small movements of channel {name} that rounding to whole units could change "
@@ -35,16 +38,36 @@ def takes_whole_units(encoder: Encoder) -> bool:
     return True
 
 
+def _measure_rounding_noise(encoder: Encoder) -> Ints:
+    """The measurements of one window that holds only the error of rounding to whole units."""
+    signal = encoder.signal
+    noise = np.random.default_rng(0).uniform(-0.5, 0.5, (1, signal.window, signal.n_channels)) / signal.scales
+    return encoder.front_end.config.measure(np.rint(noise).astype(np.int16))
+
+
+def _resolves_rounding_noise(encoder: Encoder) -> Flags:
+    """For each channel, whether some feature of its amplitude can tell the error of rounding from less.
+
+    Selected features are few, and are scaled within the classes, so they do not say how quiet the training windows
+    were. A channel that is read, but whose amplitude no feature measures, is assumed to be at risk.
+    """
+    front_end, n_channels = encoder.front_end, encoder.signal.n_channels
+    is_amplitude = np.isin(front_end.config.names(n_channels), _AMPLITUDES)[front_end.kept]
+    is_clipped = front_end.standardise(_measure_rounding_noise(encoder))[0, front_end.pools] == -FEATURE_LIMIT
+    channels = front_end.config.channels(n_channels)[front_end.kept]
+    unmeasured = encoder.channels_read & ~channels[is_amplitude].any(axis=0)
+    return np.asarray(channels[is_amplitude & ~is_clipped].any(axis=0) | unmeasured)
+
+
 def _is_near_rounding_noise(encoder: Encoder) -> Flags:
     """For each channel, whether its samples or their differences were often as quiet as the error of rounding them."""
     signal, front_end = encoder.signal, encoder.front_end
-    noise = np.random.default_rng(0).uniform(-0.5, 0.5, (1, signal.window, signal.n_channels)) / signal.scales
     # A feature is a measurement less its mean in training, so its scaling gives that mean and the deviation.
     means, stds = np.full((2, len(front_end.kept)), np.nan)
     steps = np.ldexp(1 / front_end.gains, front_end.shifts)[front_end.pools]
     means[front_end.kept] = CENTRE_STEP * front_end.centres[front_end.pools] * steps
     stds[front_end.kept] = _FEATURE_STD * steps
-    above_noise = means - front_end.config.measure(np.rint(noise).astype(np.int16))[:, 0]
+    above_noise = means - _measure_rounding_noise(encoder)[:, 0]
     block = front_end.config.block(Statistics)
     indices = dict(zip(block.names, dict(front_end.config.indices(signal.n_channels))[block].T, strict=True))
     if (rms := indices.get("log RMS")) is None:

@@ -73,7 +73,7 @@ def test_every_truncation_and_every_flipped_bit_is_refused():
     ("data", "cause"),
     [
         (b"PK\x03\x04 a zip file", "not a bitfleet model"),
-        (b"BFM\x02" + bytes(40), "version 2.*upgrade"),
+        (b"BFM\x03" + bytes(40), "version 3.*upgrade"),
         (blob.pack(random_model()) + b"\n", "follows"),
         (blob.image(random_model(), classifier=False), "only an encoder"),
         (join({Section.SIGNAL: b"", 99: b""}), "type 99"),

@@ -2,6 +2,7 @@
 
 import struct
 import subprocess
+import zlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,6 +26,7 @@ RUNTIME = Path(_firmware_sim.__file__).parent / "c"
 SOURCES = sorted(RUNTIME.glob("*.c"))
 STRICT = ["-Wall", "-Wextra", "-Werror"]
 SANITISED = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+CRC_RESIDUE = 0x2144DF1C  # of any bytes that end with their own CRC
 OK, BAD_BLOB, LATER_VERSION, NEEDS_FLOATS, BAD_RAM, BAD_KIND, NO_WINDOW, OVER_LIMIT = range(8)
 
 
@@ -140,6 +142,12 @@ class Script:
             )
         assert len(answers) == len(self.expected)
         return [answer for (_, expected), answer in zip(self.expected, answers, strict=True) if expected is None]
+
+
+def first_sensor_table(blob, sensors):
+    """The table of exact conversions, without that of the quick ones which follows it."""
+    tables = sensor_table(blob, sensors)
+    return next(tables[:end] for end in range(5, len(tables)) if zlib.crc32(blob[-4:] + tables[:end]) == CRC_RESIDUE)
 
 
 def last_scores(tree, code):

@@ -7,6 +7,7 @@ import pytest
 from c_scripts import NO_WINDOW, OK, Script, last_scores, number, python_frame, with_codebook
 from models import random_model, random_samples
 
+from bitfleet._edge.inference.blocks import FeatureConfig, Octaves
 from bitfleet._edge.link.frames import FrameKind
 
 MODEL = with_codebook(random_model(bits=48, window=8))
@@ -41,6 +42,15 @@ def test_a_window_that_an_early_sample_overwrites_is_counted_and_never_sent(host
     following = stream[None, hop : hop + 8]
     script.push(stream[9 : hop + 8], following).call("Q", 0, queue=OK)
     script.frame(99, 0, python_frame(model, FrameKind.BITS, following), dropped=1).check(host)
+
+
+@pytest.mark.parametrize("hop", [3, 8])
+def test_a_filter_banks_window_is_not_encoded_before_it_is_complete_or_after_a_later_sample(host, hop):
+    model = random_model(window=8, config=FeatureConfig.of(Octaves(2, (True,) * 3)))
+    model = replace(model, encoder=replace(model.encoder, signal=replace(model.encoder.signal, hop=hop)))
+    script = Script().open(model).push_only(WINDOWS[0, :7]).call("D", encode=NO_WINDOW)
+    script.push_only(WINDOWS[0, 7:]).call("D", encode=OK).push_only(WINDOWS[1, :1]).call("D", encode=NO_WINDOW)
+    script.check(host)
 
 
 def test_a_sample_that_interrupts_the_encoder_is_noticed(host):

@@ -1,12 +1,14 @@
 """No blob makes the C runtime read or write out of bounds, overflow or hang."""
 
+import re
 import zlib
 from collections import Counter
 
 import numpy as np
-from c_scripts import BAD_BLOB, BAD_RAM, LATER_VERSION, NEEDS_FLOATS, OK, Script, any_model, number
+from c_scripts import BAD_BLOB, BAD_RAM, LATER_VERSION, NEEDS_FLOATS, OK, Script, any_model, first_sensor_table, number
 from models import random_model, random_samples
 from trees import random_tree_model
+from version_2 import version_2_model
 
 from bitfleet._edge.blob import image, pack, unpack
 from bitfleet._edge.blob.container import Section, join
@@ -52,7 +54,7 @@ def test_every_truncation_and_every_changed_byte_is_refused(host):
 def test_a_sensor_table_that_is_absent_damaged_or_another_models_stops_the_model(host):
     model, script = random_model(), Script()
     blob, sensors = image(model), sensors_for(model.encoder.signal, [0.001], ())
-    table = sensor_table(blob, sensors)
+    table = first_sensor_table(blob, sensors)
     truncations = [table[:end] for end in range(len(table))]
     flips = [table[:at] + bytes([table[at] ^ 1 << at % 8]) + table[at + 1 :] for at in range(len(table))]
     tails = [*truncations, *flips, b"\xff" * 99, sensor_table(image(random_model(1)), sensors)]
@@ -64,8 +66,48 @@ def test_a_sensor_table_that_is_absent_damaged_or_another_models_stops_the_model
     script.check(host)
 
 
+def test_a_damaged_table_of_quick_conversions_is_ignored(host):
+    model, script = random_model(), Script().open(random_model())
+    blob, sensors, counts = (
+        image(model),
+        sensors_for(model.encoder.signal, [0.001], ()),
+        np.arange(96).reshape(1, 32, 3),
+    )
+    tables = sensor_table(blob, sensors)
+    for at in range(len(first_sensor_table(blob, sensors)), len(tables)):
+        script.load(blob + tables[:at] + bytes([tables[at] ^ 1 << at % 8]) + tables[at + 1 :], channels=3)
+        script.call("O", ram_bytes(model), status=OK).push(counts, *model.encoder.signal.quantise(counts * 0.001))
+    script.check(host)
+
+
+def test_a_container_of_version_1_holds_nothing_of_version_2(host):
+    models = [model for model in map(version_2_model, range(24)) if image(model)[3] == 2]
+    assert set(statuses(host, [join(device_sections(model), 1) for model in models])) == {BAD_BLOB}
+    assert statuses(host, [join(device_sections(random_model()), 2)]) == [OK]
+
+
+def test_both_readers_refuse_the_same_damage_to_an_encoder_of_version_2(host):
+    rng, blobs = np.random.default_rng(0), []
+    for seed in range(40):
+        sections = device_sections(version_2_model(seed, windows=[5, 16], max_channels=2, max_filters=4))
+        for key in rng.choice([Section.SIGNAL, Section.FRONT_END, Section.HYPERPLANES], 60, p=[0.1, 0.65, 0.25]):
+            section = bytearray(sections[key])
+            at = min(int(rng.geometric(rng.choice([0.3, 0.04]))), len(section)) - 1
+            section[at] = rng.choice([section[at] ^ 1 << rng.integers(8), (section[at] + rng.choice([-1, 1])) % 256])
+            blobs.append(join(sections | {Section(key): bytes(section)}, 2))
+    results = statuses(host, blobs)
+    assert min(results.count(OK), results.count(BAD_BLOB)) > 500
+    for blob, status in zip(blobs, results, strict=True):
+        try:
+            unpack(blob)
+        except BlobError as error:  # a device needs neither of these checks to be safe, and could not afford them
+            assert status == BAD_BLOB or re.search("shortest form|pools at most", str(error)), error  # noqa: PT017
+        else:
+            assert status == OK
+
+
 def test_a_later_version_and_a_floating_point_node_have_their_own_statuses(host):
-    later = with_crc(b"BFM\2" + image(random_model())[4:-4])
+    later = with_crc(b"BFM\3" + image(random_model())[4:-4])
     assert statuses(host, [later, image(random_tree_model(kinds=[NodeKind.SOLVED]))]) == [LATER_VERSION, NEEDS_FLOATS]
 
 

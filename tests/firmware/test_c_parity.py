@@ -1,20 +1,32 @@
 """C and Python agree bit for bit, from raw samples on."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
-from c_scripts import Script, any_model, check_model, extreme_samples, with_codebook
+from c_scripts import OK, Script, any_model, check_model, extreme_samples, first_sensor_table, with_codebook
 from models import random_encoder, random_model, random_samples, random_tables
-from version_2 import version_2_model
+from version_2 import random_filters, random_octaves, version_2_model, with_hop
 
-from bitfleet._edge.blob import load
-from bitfleet._edge.inference.blocks import Bands, Envelopes, FeatureConfig, Pairs, Segments, Statistics
+from bitfleet._edge.blob import image, load
+from bitfleet._edge.inference.blocks import (
+    Bands,
+    Envelopes,
+    FeatureConfig,
+    Filters,
+    Octaves,
+    Pairs,
+    Segments,
+    Statistics,
+)
+from bitfleet._edge.inference.blocks.filters import Filter
 from bitfleet._edge.inference.features import FrontEnd
 from bitfleet._edge.inference.hyperplanes import Hyperplanes
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.inference.tables import MAX_BIAS, MAX_CELL, MAX_TABLES, Tables
 from bitfleet._edge.inference.tree import Tree
+from bitfleet._firmware_sim.export import ram_bytes
 from bitfleet._firmware_sim.export.sensors import sensors_for
 
 
@@ -35,6 +47,14 @@ def test_generated_models_of_version_2_give_the_same_features_bits_scores_and_fr
         model = version_2_model(seed)
         check_model(script, with_codebook(model) if seed % 5 == 0 else model, seed)
     script.check(host)
+
+
+@pytest.mark.parametrize("name", ["borders", "counted", "hierarchy", "image", "landmarks", "taught", "tuned"])
+def test_a_stored_model_of_version_1_runs_as_in_python(host, name):
+    folder = Path(__file__).parent.parent / "fixtures" / "v1"
+    model = load(folder / f"{name}.bfm")
+    assert (folder / f"{name}.bfm").read_bytes().startswith(image(model))
+    Script().open(model).push(model.encoder.signal.quantise(np.load(folder / "windows.npy"))[0]).check(host)
 
 
 def test_every_test_window_of_the_demo_data_matches_python(host, demo_blob, demo_data):
@@ -69,6 +89,19 @@ def test_every_test_window_of_the_demo_data_matches_python(host, demo_blob, demo
             ),
         ),
         (1, 4096, FeatureConfig.of()),
+        (4096, 2, FeatureConfig.of(Octaves(12, (True, True)))),
+        (4096, 2, FeatureConfig.of(Octaves(1, (True, True)), Statistics(2), Pairs(1))),
+        (4096, 2, FeatureConfig.of(random_filters(np.random.default_rng(0), 4096, 2, 60))),
+        (
+            4096,
+            1,
+            FeatureConfig.of(Filters(tuple(Filter(0, 0, 0, form, 1, 2, (127, -127)) for form in range(8)), (0,))),
+        ),
+        (
+            2,
+            64,
+            FeatureConfig.of(Octaves(1, (True, False) * 32), random_filters(np.random.default_rng(0), 1, 64, 2048)),
+        ),
     ],
 )
 def test_every_bit_of_every_measurement_is_the_same_at_the_limits(host, window, channels, config):
@@ -153,6 +186,53 @@ def test_a_stream_is_cut_at_each_hop_and_saturation_marks_just_the_windows_that_
     script = Script().open(model).push(stream[:15] * 1000, [])
     script.call("G")
     script.push(stream, clipped, (clipped != windows).any(axis=(1, 2))).check(host)
+
+
+def test_a_filter_bank_follows_a_stream_at_any_hop_and_saturates_only_on_the_values_that_it_takes(host):
+    script, n_saturated = Script(), 0
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        window = int(rng.choice([2, 9, 16, 50]))
+        hop = int(rng.choice([1, 3, window // 2, window - 1, window, window + 5]))
+        config = FeatureConfig.of(random_octaves(rng, window, 2), Statistics(1))
+        model = with_hop(random_model(seed, window=window, channels=2, config=config), hop)
+        signal, stream = model.encoder.signal, rng.integers(-3000, 3000, (3 * window + 7, 2))
+        stream[rng.integers(len(stream), size=3), rng.integers(2, size=3)] = 32768, -(2**31), 2**31 - 1
+        windows = np.array([stream[start : start + window] for start in range(0, len(stream) - window + 1, hop)])
+        samples, saturated = model.encoder.quantise((windows + signal.offsets) * signal.scales)
+        n_saturated += saturated.sum()
+        script.open(model).push(stream[: rng.integers(window)] * 1000, [])
+        for _ in range(2):
+            script.call("G").push(stream, samples, saturated)
+    script.check(host)
+    assert n_saturated > 50
+
+
+def test_every_count_of_a_16_bit_sensor_is_converted_as_python_rounds_it_and_nearly_always_quickly(host):
+    model, rng = random_model(window=4096, channels=1, config=FeatureConfig.of()), np.random.default_rng(0)
+    signal, script, n_quick = model.encoder.signal, Script(), 0
+    counts = np.arange(-32768, 32768).reshape(16, 4096, 1)
+    for step in *2 ** rng.uniform(-2, 3, 30) * rng.choice([-1, 1], 30), 0.25, -1.5, 4.096, 256 / 45:
+        scale, offset = step * signal.scales[0], rng.choice([0, rng.normal()])
+        (sensor,) = sensors_for(signal, [scale], [offset])
+        n_quick += sensor.is_usually_quick
+        script.open(model, sensors=[sensor]).push(counts, *signal.quantise(counts * scale + offset))
+    script.check(host)
+    assert n_quick >= 32
+
+
+def test_a_sensor_table_as_release_0_1_0_wrote_it_gives_the_same_samples(host):
+    """It has no quick conversions, and its range reaches one count beyond the model's at each end."""
+    model = random_model(window=50, channels=1, config=FeatureConfig.of())
+    signal, blob = model.encoder.signal, image(model)
+    scale = signal.scales[0] / 4
+    (sensor,) = sensors_for(signal, [scale], ())
+    wider = replace(sensor, low=sensor.low - 2, high=sensor.high + 3, start=sensor.start - 2 * sensor.step)
+    counts = np.stack([sensor.low + np.arange(-1, 49), sensor.low + np.arange(50), sensor.high - np.arange(-1, 49)])
+    script = Script().open(model)
+    script.load(blob + first_sensor_table(blob, [wider]), channels=1)
+    script.call("O", ram_bytes(model), status=OK)
+    script.push(counts[..., None], *signal.quantise(counts * scale)).check(host)
 
 
 @pytest.mark.parametrize(

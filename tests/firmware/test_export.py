@@ -21,12 +21,13 @@ from c_scripts import (
 )
 from models import random_model, random_samples, random_windows
 from trees import random_tree_model
+from version_2 import version_2_model, with_hop
 
 from bitfleet._edge.blob import encoder as encoder_section
 from bitfleet._edge.blob import image, load, save
 from bitfleet._edge.evaluation.dataset import Dataset
 from bitfleet._edge.fields import Key
-from bitfleet._edge.inference.blocks import Bands, FeatureConfig, Statistics
+from bitfleet._edge.inference.blocks import Bands, FeatureConfig, Octaves, Statistics
 from bitfleet._edge.inference.borders import NodeKind
 from bitfleet._edge.inference.encoder import Encoder
 from bitfleet._edge.inference.hyperplanes import Hyperplanes
@@ -95,11 +96,31 @@ def test_whole_units_are_not_assumed_where_rounding_would_drown_the_quiet_window
     assert outputs(build_example(need, tmp_path / "out"), counts)[1] == list(labels)
 
 
+@pytest.mark.parametrize(("noise", "refused"), [(0.3, True), (30, False)])
+def test_whole_units_are_not_assumed_where_a_filter_bank_would_measure_their_rounding(cli, tmp_path, noise, refused):
+    windows = np.random.default_rng(0).normal(0, noise, (60, 32, 1)) + np.linspace(-150, 150, 60)[:, None, None]
+    signal, config = fit_signal(Dataset(windows, np.zeros(60))), FeatureConfig.of(Octaves(1, (True,)))
+    rows = config.measure(signal.quantise(windows)[0]).T.astype(float)
+    encoder = Encoder(signal, fit_front_end(config, rows, np.ones(2, bool)), Hyperplanes.seeded(32, 2, 0, 100))
+    save(replace(MODEL, encoder=encoder), tmp_path / "m.bfm")
+    result = cli("pack", tmp_path / "m.bfm", "-o", tmp_path / "out", "--format", "c")
+    assert (result.exit_code == 2, "--sensor-scale 1" in " ".join(result.stderr.split())) == (refused, refused)
+
+
+@pytest.mark.parametrize(("scale", "is_slow"), [(0.001, False), (1e-7, True)])
+def test_a_scale_whose_counts_cost_more_than_the_estimate_gets_a_note(tmp_path, scale, is_slow):
+    assert any("64-bit" in note for note in export(MODEL, tmp_path, sensor_scale=[scale]).notes) == is_slow
+
+
 def test_exported_layouts_run_as_python_does_and_pass_their_self_tests(need, pack):
-    models, script = {seed: any_model(seed) for seed in range(16)}, Script()
+    models, script = {seed: (any_model if seed < 16 else version_2_model)(seed) for seed in range(28)}, Script()
+    models[28] = with_hop(models[18], 1)
     for seed, model in models.items():
         folder = pack(model, "out", "--format", "c", "--name", f"m{seed}")
-        check_model(script, model, seed, exported=seed)
+        if seed < 28:
+            check_model(script, model, seed, exported=seed)
+        else:
+            script.open(model, exported=seed)
         script.call("T", seed, failures=0)
         script.call("N", 1, 99, name=model.classes[1].encode())
     (folder / "all.h").write_text(

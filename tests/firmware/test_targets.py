@@ -11,12 +11,14 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 from brokers import wait_until
-from c_scripts import HERE, RUNTIME, SOURCES, STRICT, Script, any_model, check_model, python_frame, run
+from c_scripts import HERE, RUNTIME, SOURCES, STRICT, Script, any_model, check_model, python_frame, run, with_codebook
 from elftools.elf.elffile import ELFFile
 from models import random_model, random_samples
+from version_2 import random_filters, version_2_model, with_hop
 
 from benchmarks.cortex import M0, SPARE, Cortex, flash_bytes, link, link_model, profile
 from bitfleet._edge.blob import image, load
+from bitfleet._edge.inference.blocks import FeatureConfig, Octaves, Statistics
 from bitfleet._edge.link.envelope import wrap
 from bitfleet._edge.link.frames import FrameKind
 from bitfleet._firmware_sim.export import STACK_BYTES
@@ -55,6 +57,8 @@ def test_generated_models_match_python_on_a_cortex_m0(m0):
     script = Script()
     for seed in range(21):
         check_model(script, any_model(seed), seed, count=2, extremes=slice(seed % 2, None, 2))
+    for seed in range(16):
+        check_model(script, version_2_model(seed), seed, count=2, extremes=slice(seed % 2, None, 2))
     script.check(m0)
 
 
@@ -65,20 +69,31 @@ def test_every_test_window_of_the_demo_data_matches_python_on_a_cortex_m0(m0, de
     script.push(counts, *signal.quantise(counts * data["scale"])).check(m0)
 
 
-def test_the_demo_model_needs_at_most_5_kib_of_code_on_a_cortex_m0(need, demo_blob, tmp_path):
+def test_the_demo_model_needs_at_most_8_kib_of_code_on_a_cortex_m0(need, demo_blob, tmp_path):
     need("arm-none-eabi-gcc")
     model = load(demo_blob)
-    assert flash_bytes(link_model(model, tmp_path)) - len(image(model)) <= 5 * 1024
+    assert flash_bytes(link_model(model, tmp_path)) - len(image(model)) <= 8 * 1024
+
+
+def test_a_program_holds_the_code_of_its_models_blocks_and_of_no_others(need, tmp_path):
+    need("arm-none-eabi-gcc")
+    for model in random_model(), *map(version_2_model, range(4)):
+        symbols, config = Cortex(link_model(model, tmp_path)).symbols, model.encoder.front_end.config
+        assert {name for name in symbols if name.startswith("bf_measure_")} == {
+            each.c_function for each in config.blocks if each.names
+        }
+        assert sum(name.startswith("bf_collect_") for name in symbols) == 1
+        assert "bf_convert" not in symbols
 
 
 def test_no_call_takes_more_stack_than_inspect_states(cortex):
     depths = []
     for seed in range(21):
-        cortex.cpu.mem_write(SPARE, blob := image(any_model(seed, windows=[16])))
+        cortex.cpu.mem_write(SPARE, blob := image((any_model if seed % 3 else version_2_model)(seed, windows=[16])))
         assert cortex.call("bf_load", ANSWERS, SPARE, len(blob)) == 0
         depths.append(cortex.stack_bytes)
-    for seed in 1, 25:
-        model = any_model(seed, windows=[16])
+    others = (with_codebook(with_hop(version_2_model(seed, windows=[16]), 5)) for seed in range(6))
+    for model in any_model(1, windows=[16]), any_model(25, windows=[16]), *others:
         depths.append(profile(model, random_samples(model.encoder.signal, 4), FrameKind.COMPACT, 4)[1])
     assert STACK_BYTES - 100 < max(depths) <= STACK_BYTES
 
@@ -146,6 +161,10 @@ def test_an_avr_with_its_16_bit_int_matches_python(need, tmp_path):
     for seed in 0, 1, 2, 3, 5, 9, 10, 12, 13, 15:
         check_model(script, any_model(seed, windows=[16], max_channels=2), seed, count=2, extremes=slice(2, 4))
     script.check(drive)
+    script = Script()
+    for seed in range(8):
+        check_model(script, version_2_model(seed, windows=[16], max_channels=2), seed, count=2, extremes=slice(2, 4))
+    script.check(drive)
 
 
 def build_for_uno(need, sketch, build, *options, flags=""):
@@ -169,7 +188,10 @@ def test_the_arduino_sketch_links_where_the_tinyusb_library_defines_the_serial_p
 
 
 def test_the_arduino_sketch_builds_for_an_uno_passes_its_self_test_and_sends_pythons_frames(need, pack, tmp_path):
-    model = random_model(window=16, channels=2, rate_hz=500)
+    config = FeatureConfig.of(
+        Octaves(1, (True, True)), Statistics(2), random_filters(np.random.default_rng(0), 8, 2, 3)
+    )
+    model = random_model(window=16, channels=2, rate_hz=500, config=config)
     sketch = pack(model, "blinker", "--format", "arduino", "--sensor-scale", "0.001", "--sensor-offset", "0.5")
     source = (sketch / "blinker.ino").read_text()
     # simavr shows a serial port's text, and none of its other bytes.

@@ -8,8 +8,10 @@ from fleets import recordings, small_model
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from models import random_windows
+from version_2 import version_2_model
 
 from bitfleet._edge.errors import BitfleetError
+from bitfleet._edge.learn.encoder.codebook import fit_codebook
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.frames import FrameKind, parse_frame
 from bitfleet._firmware_sim.device import Device
@@ -289,3 +291,13 @@ def test_48_bits_fit_the_smallest_lorawan_payload_and_49_do_not():
     } == {11}
     with pytest.raises(BitfleetError, match="takes 12 bytes and lora-us915-sf10 carries 11"):
         Device(small_model(bits=49), print, link=LINKS["lora-us915-sf10"])
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("send", ["raw", "features", "bits", "compact"])
+def test_every_kind_of_frame_gives_the_codes_of_a_model_of_version_2(seed, send):
+    model = version_2_model(seed, windows=[32])
+    windows = random_windows(model, 3).repeat(4, axis=0)
+    model = replace(model, codebook=fit_codebook(model.encode(windows), model.bits, None, 1000))
+    _, sent = run(model, windows.reshape(-1, windows.shape[2]), Policy(send, per_frame=4))
+    assert (codes_of(model, sent) == model.encode(windows)).all()

@@ -32,10 +32,10 @@ MAX_TRANSFORMS = 64  # in all slices together
 _EDGES = Key("a band's edge")
 
 # Instructions on a Cortex-M0+.
-_CHANNEL_INSTRUCTIONS, _SKIP_INSTRUCTIONS = 71, 51  # for every channel and every band
-_TRANSFORM_INSTRUCTIONS, _PER_SAMPLE, _PER_PADDED_POINT, _PER_STAGE = 284, 44, 6.5, 39
-_PER_PLAIN_BUTTERFLY, _PER_ROTATION, _PER_ANGLE = 11, 36, 47
-_PER_BAND, _PER_KEPT_BAND, _PER_BIN = 10, 97, 19.4  # for each transform
+_CHANNEL_INSTRUCTIONS, _SKIP_INSTRUCTIONS = 84, 49  # for every channel and every band
+_TRANSFORM_INSTRUCTIONS, _PER_SAMPLE, _PER_PADDED_POINT, _PER_STAGE = 290, 44, 6.7, 35
+_PER_PLAIN_BUTTERFLY, _PER_ROTATION, _PER_ANGLE = 11.9, 36, 46
+_PER_BAND, _PER_KEPT_BAND, _PER_BIN = 10.7, 96, 18.1  # for each transform
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from bitfleet._edge.inference.blocks.segments import segment_lengths, stepping_i
 from bitfleet._edge.kernels.jit import kernel
 from bitfleet._edge.kernels.simd import LANES, load, store, zeros
 
-_ENVELOPE_INSTRUCTIONS, _PER_SAMPLE = 54, 12.2  # on a Cortex-M0+
+_ENVELOPE_INSTRUCTIONS, _PER_SAMPLE = 48, 11.6  # on a Cortex-M0+
 
 
 @dataclass(frozen=True)

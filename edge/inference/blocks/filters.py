@@ -44,10 +44,10 @@ _COLUMNS = {
 }
 
 # Instructions on a Cortex-M0+.
-_SKIP_INSTRUCTIONS, _FILTER_INSTRUCTIONS = 88, 268  # for every filter, and for one that is kept
-_SERIES_INSTRUCTIONS, _PER_SAMPLE, _PER_SUMMED_SAMPLE, _PER_SUM, _PER_DIFFERENCE = 60, 11.8, 5.6, 15, 7.7
-_MAGNITUDE_INSTRUCTIONS, _PEAKS_INSTRUCTIONS, _COUNT_INSTRUCTIONS = 33, 56, 74
-_MAGNITUDE_PER_POSITION, _PEAKS_PER_POSITION, _COUNT_PER_POSITION = 12.3, 5.8, 14.4
+_SKIP_INSTRUCTIONS, _FILTER_INSTRUCTIONS = 88, 262  # for every filter, and for one that is kept
+_SERIES_INSTRUCTIONS, _PER_SAMPLE, _PER_SUMMED_SAMPLE, _PER_SUM, _PER_DIFFERENCE = 69, 12.6, 5, 14.3, 6
+_MAGNITUDE_INSTRUCTIONS, _PEAKS_INSTRUCTIONS, _COUNT_INSTRUCTIONS = 39, 57, 74
+_MAGNITUDE_PER_POSITION, _PEAKS_PER_POSITION, _COUNT_PER_POSITION = 13, 5.3, 13
 _FILTER_BYTES, _THRESHOLD_BYTES = 4.0, 1.1
 
 
@@ -229,7 +229,11 @@ def _measure(samples: Samples, width: int, shifts: Ints, filters: Ints, out: Int
                 second = second - (negated + filters[i, 8] >> 31 & is_inside)
                 third = third - (negated + filters[i, 9] >> 31 & is_inside)
             if width == 1:
-                magnitude, highest, lowest = zeros() + total(magnitude), zeros() + largest(highest), zeros() + largest(lowest)
+                magnitude, highest, lowest = (
+                    zeros() + total(magnitude),
+                    zeros() + largest(highest),
+                    zeros() + largest(lowest),
+                )
                 first, second, third = zeros() + total(first), zeros() + total(second), zeros() + total(third)
             # The peaks' floor is near the mean magnitude, so that their logarithms do not magnify noise.
             floor = (magnitude >> (log2(count) >> 8) + 1) + 1

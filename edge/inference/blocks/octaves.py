@@ -20,9 +20,9 @@ from bitfleet._edge.kernels.jit import kernel
 _STREAMED = Key("the streamed channels")
 
 # Instructions on a Cortex-M0+, for each channel that is streamed.
-_PER_VALUE, _PER_PAIR = 19.8, 13.4
+_PER_VALUE, _PER_PAIR = 19.6, 13.1
 # And for every channel.
-_CHANNEL_INSTRUCTIONS, _LEVEL_INSTRUCTIONS = 94, 11.7
+_CHANNEL_INSTRUCTIONS, _LEVEL_INSTRUCTIONS = 93, 12.8
 
 
 @dataclass(frozen=True)

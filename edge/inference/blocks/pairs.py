@@ -24,8 +24,8 @@ from bitfleet._edge.kernels.jit import kernel
 from bitfleet._edge.kernels.simd import LANES, load, store, zeros
 
 # Instructions on a Cortex-M0+.
-_SKIP_INSTRUCTIONS, _PAIR_INSTRUCTIONS = 48, 87  # for every pair, and for one that is kept
-_PRODUCT_PER_SAMPLE, _LEAD_PER_SAMPLE, _LEAD_PER_LAG = 15.2, 27.2, 36
+_SKIP_INSTRUCTIONS, _PAIR_INSTRUCTIONS = 49, 83  # for every pair, and for one that is kept
+_PRODUCT_PER_SAMPLE, _LEAD_PER_SAMPLE, _LEAD_PER_LAG = 15.3, 15.3, 37
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from bitfleet._edge.kernels.jit import kernel
 from bitfleet._edge.kernels.simd import LANES, load, store, zeros
 
 # Instructions on a Cortex-M0+.
-_CHANNEL_INSTRUCTIONS, _SEGMENT_INSTRUCTIONS = 51, 71  # to step through the segments
-_SUM_INSTRUCTIONS, _SUM_PER_SAMPLE = 3.9, 5.4
+_CHANNEL_INSTRUCTIONS, _SEGMENT_INSTRUCTIONS = 48, 72  # to step through the segments
+_SUM_INSTRUCTIONS, _SUM_PER_SAMPLE = 4.7, 5
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Segments(Block):
         costs = [sum_instructions(length) for length in segment_lengths(window, self.segments)]
         for channel in np.arange(self.count(n_channels)).reshape(self.shape(n_channels)):
             yield from (Work(cost, 0, alone) for cost, alone in zip(costs, channel[:, None], strict=True))
-            if self.centred:
+            if self.centred and self.segments:
                 yield Work(sum_instructions(window), 0, channel)
 
 
@@ -48,7 +48,7 @@ def segment_lengths(window: int, segments: int) -> list[int]:
 
 
 def stepping_instructions(segments: int, n_channels: int) -> float:
-    return n_channels * (_CHANNEL_INSTRUCTIONS + _SEGMENT_INSTRUCTIONS * segments)
+    return n_channels * (_CHANNEL_INSTRUCTIONS + _SEGMENT_INSTRUCTIONS * segments) if segments else 0
 
 
 def sum_instructions(count: int) -> float:
