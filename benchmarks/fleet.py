@@ -16,11 +16,9 @@ from pathlib import Path
 import numpy as np
 
 import bitfleet
-from benchmarks.cortex import profile
 from benchmarks.timing import best_seconds, print_table
 from bitfleet._edge.arrays import Codes
 from bitfleet._edge.blob import save
-from bitfleet._edge.cost.instructions import instructions
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.frames import FrameKind
@@ -108,13 +106,6 @@ def compact_row(name: str, model: Model, data: Path) -> list[object]:
     return [name, model.bits, *ratios, ratio(deflate, 16), *(f"{1e6 * seconds:.0f} µs" for seconds in times)]
 
 
-def instruction_row(name: str, model: Model, data: Path) -> list[object]:
-    """The instructions that take one window from samples to a label and a compact frame: estimated, and counted."""
-    samples = model.encoder.signal.quantise(read_for(model, [data], labelled=False).windows[:4])[0]
-    counted = sum(profile(model, samples, FrameKind.COMPACT, len(samples))[0].values()).mean()
-    return [name, f"{instructions(model, 'compact', labelling=True):,.0f}", f"{counted:,.0f}"]
-
-
 def main() -> None:
     sets = [("watch_demo", RECORDINGS, 32)]
     for folder in sys.argv[1:2]:
@@ -123,10 +114,6 @@ def main() -> None:
     print_table(
         ["Set", "Bits", "1 per frame", "4", "16", "64", "zlib, 16", "Compress 16", "Expand 16", "zlib's time"],
         (compact_row(name, model, data) for (name, data, _), model in zip(sets, models, strict=True)),
-    )
-    print_table(
-        ["Set", "Instructions, estimated", "On an emulated Cortex-M0+"],
-        (instruction_row(name, model, data) for (name, data, _), model in zip(sets, models, strict=True)),
     )
     print_table(["Samples per call to Device.feed", "Samples per second"], feed_rows(models[0]))
     with tempfile.TemporaryDirectory() as folder:

@@ -18,16 +18,21 @@ static const int8_t hidden_weights[$width][$inputs] = $hidden_weights;
 static const int8_t output_weights[$classes][$width] = $output_weights;
 static const int32_t hidden_biases[] = $hidden_biases, output_biases[] = $output_biases;
 
-static __attribute__((noinline)) int32_t dot(const int8_t *weights, const int16_t *inputs, int count, int32_t sum) {
-    for (int i = 0; i < count; i++) sum += weights[i] * inputs[i];
+static __attribute__((noinline)) int32_t dot(const int8_t *weights, const int8_t *inputs, int count, int32_t sum) {
+    do {
+        count--;
+        sum += weights[count] * inputs[count];
+    } while (count);
     return sum;
 }
 
+static int8_t clip(int32_t value, int32_t low) { return value < low ? low : value > 127 ? 127 : value; }
+
 int peer_predict(const int16_t *features) {
-    int16_t hidden[$width];
+    int8_t inputs[$inputs], hidden[$width];
+    for (int i = 0; i < $inputs; i++) inputs[i] = clip((features[i] + 2) >> 2, -127);
     for (int unit = 0; unit < $width; unit++) {
-        int32_t sum = dot(hidden_weights[unit], features, $inputs, hidden_biases[unit]) >> $shift;
-        hidden[unit] = sum < 0 ? 0 : sum > 32767 ? 32767 : sum;
+        hidden[unit] = clip(dot(hidden_weights[unit], inputs, $inputs, hidden_biases[unit]) >> $shift, 0);
     }
     int best = 0;
     int32_t best_score = INT32_MIN;
@@ -38,14 +43,15 @@ int peer_predict(const int16_t *features) {
     return best;
 }
 """)
-_HIDDEN_BITS = 12  # the training rows' activations fill this many, which leaves room for louder ones
+_HIDDEN_BITS = 7
 
 
 def link_int8_mlp(features: Array, labels: Array, width: int, elf: Path) -> Path:
     """Train on int16 features and labels from 0 up, quantise, and link the result as the function `peer_predict`.
 
-    The weights are int8, with one scale for each layer. The activations keep 16 bits, which costs an M0+ nothing more.
+    Weights and activations are int8, with one scale for each layer.
     """
+    features = (features + 2 >> 2).clip(-127, 127)
     spread = features.std()
     network = MLPClassifier((width,), alpha=0.01, learning_rate_init=0.003, max_iter=60, random_state=0)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
@@ -54,7 +60,7 @@ def link_int8_mlp(features: Array, labels: Array, width: int, elf: Path) -> Path
     if output.shape[1] == 1:  # for two classes scikit-learn keeps only the second one's score
         output, output_biases = np.pad(output, ((0, 0), (1, 0))), np.pad(output_biases, (1, 0))
     hidden_gain, output_gain = 127 * spread / np.abs(hidden).max(), 127 / np.abs(output).max()
-    peak = hidden_gain * (features / spread @ hidden + hidden_biases).max()
+    peak = hidden_gain * np.quantile(features / spread @ hidden + hidden_biases, 0.999)
     shift = max(int(peak).bit_length() - _HIDDEN_BITS, 0)
     arrays = {
         "hidden_weights": hidden.T * hidden_gain / spread,
