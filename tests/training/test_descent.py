@@ -9,7 +9,7 @@ def test_gradients_do_not_depend_on_where_the_workspace_lies_in_memory(n_classes
     """If they did, one seed would now and then give another model."""
     rng = np.random.default_rng(0)
     initial = rng.normal(size=(128, n_classes + -n_classes % 16)).astype(np.float32)
-    training_set = descent.TrainingSet(initial, rng.integers(n_classes, size=128), initial, initial[0], n_classes)
+    training_set = descent.TrainingSet(initial, rng.integers(n_classes, size=128), 0.0, initial, initial[0], n_classes)
 
     def gradients(gap):
         memory = np.zeros(initial.size + 8192, np.float32)

@@ -47,7 +47,7 @@ def test_an_unknown_keyword_is_refused_with_the_nearest_option():
 
 def test_each_declared_option_has_a_matching_field():
     assert {field.name for field in fields(DataOptions)} == set(DataKeywords.__annotations__)
-    resolved = {field.name for field in fields(Options)} - {"flash_bytes"} | {"flash", "preset"}
+    resolved = {field.name for field in fields(Options)} - {"flash_bytes", "ram_bytes"} | {"flash", "ram", "preset"}
     assert resolved == set(ModelKeywords.__annotations__)
 
 

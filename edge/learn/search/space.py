@@ -52,7 +52,9 @@ def initial_hyperparameters(task: TrainingTask, candidates: list[Candidate]) -> 
 def _for_selected_features(task: TrainingTask, pool: Candidate) -> Hyperparameters:
     """Few hyperplanes with many features beat many with few, so the budget goes mostly on the features."""
     flash = task.flash_bytes
-    params = Hyperparameters(pool, 0, hyperplanes_share=0.8 if len(task.classes) <= 16 else 0.7, augmentation=_FOR_SELECTED_FEATURES)
+    params = Hyperparameters(
+        pool, 0, hyperplanes_share=0.8 if len(task.classes) <= 16 else 0.7, augmentation=_FOR_SELECTED_FEATURES
+    )
     if flash < _SMALL_FLASH_BYTES:  # narrow tables are small, and wide ones are fewer and so quicker
         params = replace(params, width=2 if task.options.instructions is None else 4, cell_bits=3)
     else:

@@ -12,8 +12,6 @@ from bitfleet._edge.learn.validation import Split
 
 _AGNOSTIC_BITS = 48
 _MIN_CLASS_BITS, _MAX_CLASS_BITS = 16, 80
-# With less of a budget than this for each bit, features are worth more than another bit.
-_BYTES_PER_BIT, _INSTRUCTIONS_PER_BIT = 56, 4500
 _DEFAULT_FLASH_BYTES = 8192
 
 
@@ -44,9 +42,8 @@ class TrainingTask:
         if self.agnostic_bits:
             return _MIN_CLASS_BITS if len(self.classes) <= 16 else _MAX_CLASS_BITS
         useful = max(8 * math.ceil(len(self.classes) / 2), _MIN_CLASS_BITS, self.flash_bytes // 1024 * 8)
-        affordable = min(
-            self.flash_bytes / _BYTES_PER_BIT, (self.options.instructions or math.inf) / _INSTRUCTIONS_PER_BIT
-        )
+        # Beyond this, a tight budget is better spent on features than on another bit.
+        affordable = min(self.flash_bytes / 56, math.sqrt(self.options.instructions or math.inf) / 19)
         enough_to_number_classes = (len(self.classes) - 1).bit_length() + 1
         return int(min(useful, max(affordable, enough_to_number_classes), self.options.bits or 128))
 
