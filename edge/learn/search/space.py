@@ -42,8 +42,8 @@ def initial_hyperparameters(task: TrainingTask, candidates: list[Candidate]) -> 
             fitting = (pooled for pooled in candidates if bits_per_hyperplane > 2.5 * pooled.encoder.n_features)
             candidate = next(fitting, candidates[-1])
         weight_bits = int(np.clip((bits_per_hyperplane - _FIXED_BITS) / candidate.encoder.n_features + 0.7, 2, 5))
-    augmentation = _HEAVY if candidate.encoder.n_features > 48 else _MODERATE
-    augmentation = _FOR_FEW_ROWS if len(task.labels) <= _FEW_ROWS else augmentation
+    for_few_features = _FOR_FEW_ROWS if len(task.labels) <= _FEW_ROWS else _MODERATE
+    augmentation = _HEAVY if candidate.encoder.n_features > 48 else for_few_features
     return Hyperparameters(
         candidate, bits, weight_bits, cell_bits=3 if n_classes <= 8 else 2, augmentation=augmentation
     )
