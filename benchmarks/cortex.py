@@ -149,15 +149,15 @@ def profile(
     kind: FrameKind = FrameKind.BITS,
     per_frame: int = 1,
     sensor_scale: Sequence[float] = (),
+    axes: Sequence[int] = (),
 ) -> tuple[dict[str, Array], int]:
     """The instructions that each stage takes for each of these windows, and the deepest stack in bytes."""
     with tempfile.TemporaryDirectory() as folder:
-        cortex = Cortex(link_model(model, Path(folder), sensor_scale=sensor_scale), counting=True)
+        cortex = Cortex(link_model(model, Path(folder), sensor_scale=sensor_scale, axes=axes), counting=True)
     pointer, sender, sample, queue, frame, device = (SPARE + (place << 18) for place in range(6))
     signal = model.encoder.signal
-    samples = signal.quantise(
-        counts * np.array(sensor_scale) if len(sensor_scale) else (counts + signal.offsets) * signal.scales
-    )[0]
+    values = counts * np.array(sensor_scale) if len(sensor_scale) else (counts + signal.offsets) * signal.scales
+    samples = signal.quantise(values[..., np.abs(axes) - 1] * np.sign(axes) if len(axes) else values)[0]
     labels = model.classify(model.encoder.codes(model.encoder.features(samples)))
     instructions, max_stack = defaultdict[str, Array](lambda: np.zeros(len(counts), np.int64)), 0
     number = 0

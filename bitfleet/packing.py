@@ -15,8 +15,9 @@ from bitfleet._edge.inference.model import Model
 from bitfleet._edge.inference.tree import Tree
 from bitfleet._edge.learn.options import size_in_bytes
 from bitfleet._firmware_sim.export import appended_bytes, export
+from bitfleet._firmware_sim.export.axes import parse_axes
 from bitfleet.arguments import Note, OutputKind, Paths, check_output_files, model_from, quiet
-from bitfleet.data.options import numbers_in
+from bitfleet.data.options import items_in, numbers_in
 from bitfleet.options.commands import PackFormat, PackKeywords
 from bitfleet.options.data import DataKeywords
 from bitfleet.options.keywords import select, takes_options
@@ -56,8 +57,9 @@ def pack(
     sensor_scale = numbers_in(options.get("sensor_scale"), "--sensor-scale")
     sensor_offset = numbers_in(options.get("sensor_offset"), "--sensor-offset")
     address, flash, encoder_only = _address(options.get("address")), options.get("flash"), options.get("encoder_only")
-    if output_format in ("bfm", "image") and (sensor_scale or sensor_offset or address):
-        raise BitfleetError("--sensor-scale, --sensor-offset and --address are for --format c, arduino or hex")
+    axis_names = items_in(options.get("axes"))
+    if output_format in ("bfm", "image") and (sensor_scale or sensor_offset or axis_names or address):
+        raise BitfleetError("--sensor-scale, --sensor-offset, --axes and --address are for --format c, arduino or hex")
     if output_format == "bfm" and encoder_only:
         raise BitfleetError("a .bfm holds a whole model; with --encoder-only use --format image, c, arduino or hex")
     if output_format not in ("c", "arduino"):  # these write a folder
@@ -66,7 +68,8 @@ def pack(
         check_output_files({kind: output}, [] if may_replace_input else [model])
 
     original = _load_or_import(model, options.get("std"), options.get("solver") or "constrained")
-    appended = appended_bytes(original, output_format, sensor_scale, sensor_offset)
+    axes = parse_axes(original.encoder.signal, axis_names)
+    appended = appended_bytes(original, output_format, sensor_scale, sensor_offset, axes)
     shrunk = original if flash is None else _shrink(original, size_in_bytes(flash), appended, bool(encoder_only))
     before = after = None
     if data:
@@ -92,6 +95,7 @@ def pack(
         name=options.get("name") or ("model" if isinstance(model, Model) else Path(model).stem),
         sensor_scale=sensor_scale,
         sensor_offset=sensor_offset,
+        axes=axes,
         classifier=not encoder_only,
         address=address,
     )

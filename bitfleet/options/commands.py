@@ -1,4 +1,4 @@
-"""The options of `encode`, `pack`, `record` and `teach`."""
+"""The options of `check-sensor`, `encode`, `pack`, `record` and `teach`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,6 +25,23 @@ class EncodeKeywords(DataKeywords, total=False):
     ]
 
 
+class BoardKeywords(TypedDict, total=False):
+    """How a board's counts become the model's channels."""
+
+    sensor_scale: Annotated[
+        Sequence[float] | float | str | None,
+        Help("Device", "X,Y,...", "Physical units per sensor count: one value, or one for each channel."),
+    ]
+    sensor_offset: Annotated[
+        Sequence[float] | float | str | None,
+        Help("Device", "X,Y,...", "The physical value at which the sensor reads 0."),
+    ]
+    axes: Annotated[
+        Sequence[str | int] | str | None,
+        Help("Device", "ay,-ax,...", "For each of the model's channels, the board's that holds it; '-' inverts it."),
+    ]
+
+
 class _OutputKeywords(TypedDict, total=False):
     """The options that only `pack` has. They are a group of their own so that `--help` lists them first."""
 
@@ -35,14 +52,6 @@ class _OutputKeywords(TypedDict, total=False):
     name: Annotated[
         str | None, Help("Device", "NAME", "The prefix of the C symbols. Default: the model's file name, less .bfm.")
     ]
-    sensor_scale: Annotated[
-        Sequence[float] | float | str | None,
-        Help("Device", "X,Y,...", "Physical units per sensor count: one value, or one for each channel."),
-    ]
-    sensor_offset: Annotated[
-        Sequence[float] | float | str | None,
-        Help("Device", "X,Y,...", "The physical value at which the sensor reads 0."),
-    ]
     encoder_only: Annotated[bool | None, Help("Device", None, "Leave the classifier out.")]
     address: Annotated[int | str | None, Help("Device", "0x...", "The flash address of a hex image. Default: 0.")]
     std: Annotated[str | Path | None, Help("libAGF", "FILE", "The .std file that the model was trained with.")]
@@ -52,8 +61,12 @@ class _OutputKeywords(TypedDict, total=False):
     ]
 
 
-class PackKeywords(_OutputKeywords, DataKeywords, total=False):
+class PackKeywords(_OutputKeywords, BoardKeywords, DataKeywords, total=False):
     pass
+
+
+class CheckSensorKeywords(BoardKeywords, DataKeywords, total=False):
+    device: Annotated[str | None, Help(None, "NAME", "The device or subject to check, if the recording has several.")]
 
 
 class RecordKeywords(BrokerKeywords, total=False):

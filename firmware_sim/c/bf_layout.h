@@ -30,10 +30,11 @@ typedef struct {
 
 /* How one channel's counts become the model's. */
 typedef struct bf_sensor {
-    const struct bf_sensor *next; /* the next channel's, which may be this one again */
+    const struct bf_sensor *next; /* the next channel's, which may be this one again; NULL ends a mapped list */
     /* For the `quick` counts from `first` on, with i = count - first, in arithmetic that wraps at 32 bits:
      * the model's count = (i * coarse_step + coarse_start + ((i * fine_step + fine_start) >> shift)) >> 16. */
-    uint16_t shift;
+    uint8_t shift;
+    uint8_t source; /* with an axis map, the offset in bytes of the channel's count in a sample */
     int16_t below; /* what a count under `low` becomes; one over `high` becomes the other end of the range */
     int32_t first;
     uint32_t quick, fine_step, fine_start, coarse_step, coarse_start;
@@ -166,6 +167,10 @@ int bf_collect_window(bf_device *device, const int32_t *sample);
 int bf_collect_one_channel(bf_device *device, const int32_t *sample);
 int bf_collect_octaves(bf_device *device, const int32_t *sample);
 int bf_collect_overlapping(bf_device *device, const int32_t *sample);
+/* The same collectors, for a board whose channels come in another order. */
+int bf_collect_window_mapped(bf_device *device, const int32_t *sample);
+int bf_collect_octaves_mapped(bf_device *device, const int32_t *sample);
+int bf_collect_overlapping_mapped(bf_device *device, const int32_t *sample);
 int32_t bf_convert(bf_device *device, const bf_sensor *sensor, int32_t count);
 void bf_measure_octaves(bf_pass *pass, const bf_block *block);
 void bf_measure_mean(bf_pass *pass, const bf_block *block);

@@ -12,8 +12,8 @@ enum { BF_HAS_OCTAVES = 4, BF_HAS_FILTERS = 8 };
 enum { BF_ODD = 1, BF_MASKED = 2, BF_SEEDED = 4, BF_SPLIT = 8, BF_CLIPPED = 16 };
 
 /* For samples that are already in the model's counts. */
-static const bf_sensor no_sensor = {&no_sensor, 0,           INT16_MIN, INT16_MIN, 65536, 0, 0,
-                                    65536,      0x80000000u, INT16_MIN, INT16_MAX, 0,     0};
+static const bf_sensor no_sensor = {&no_sensor, 0,     0,           INT16_MIN, INT16_MIN, 65536, 0,
+                                    0,          65536, 0x80000000u, INT16_MIN, INT16_MAX, 0,     0};
 
 static unsigned read_uint(bf_reader *reader, unsigned low, unsigned high) {
     return (unsigned)bf_uint(reader, low, high);
@@ -331,7 +331,7 @@ static void read_quick_table(bf_reader *reader, bf_sensor *sensors, unsigned cha
         sensor->quick = read_u32(reader);
         sensor->fine_step = read_u32(reader);
         sensor->fine_start = read_u32(reader);
-        sensor->shift = (uint16_t)read_uint(reader, 0, 31);
+        sensor->shift = (uint8_t)read_uint(reader, 0, 31);
         sensor->coarse_step = read_u32(reader);
         sensor->coarse_start = read_u32(reader);
     }
@@ -345,16 +345,27 @@ bf_status bf_load_sensors(bf_loaded *loaded, bf_sensor *sensors, unsigned channe
     model->image = NULL;
     if (!image || channels != model->channels || max_bytes < model->image_bytes) return BF_ERROR_BLOB;
     bf_reader reader = {image + model->image_bytes, image + max_bytes, model, BF_OK, 1, 0};
-    for (bf_sensor *sensor = sensors; sensor < sensors + channels; sensor++) {
-        sensor->next = sensor + 1;
+    unsigned mapped = 0;
+    for (unsigned channel = 0; channel < channels; channel++) {
+        bf_sensor *sensor = sensors + channel;
+        sensor->next = channel + 1 < channels ? sensor + 1 : NULL;
         sensor->start = read_u64(&reader);
         sensor->step = read_u64(&reader);
         sensor->low = bf_sint(&reader);
         sensor->high = bf_sint(&reader);
-        sensor->below = bf_uint(&reader, 0, 1) ? INT16_MAX : INT16_MIN;
+        unsigned wiring = read_uint(&reader, 0, channels > 64 ? 1 : 127), source = channel ^ wiring >> 1;
+        if (source >= channels) bf_fail(&reader, BF_ERROR_BLOB);
+        sensor->below = wiring & 1 ? INT16_MAX : INT16_MIN;
+        sensor->source = (uint8_t)(source * sizeof(int32_t));
+        mapped |= wiring >> 1;
     }
     if (!table_is_sound(&reader, image + model->image_bytes)) return BF_ERROR_BLOB;
     read_quick_table(&reader, sensors, channels);
+    if (mapped) {
+        model->collect = model->banks > 1 ? bf_collect_overlapping_mapped
+                         : model->octaves ? bf_collect_octaves_mapped
+                                          : bf_collect_window_mapped;
+    }
     model->convert = bf_convert;
     model->sensors = sensors;
     model->image = image;

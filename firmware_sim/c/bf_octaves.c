@@ -42,12 +42,12 @@ static BF_NOINLINE int store_means(bf_device *device) {
 }
 
 /* Takes the second sample of a pair. Their sum completes a pair at each level before `depth`, and starts one there. */
-static BF_NOINLINE void add_pair(bf_device *device, const int32_t *sample, size_t depth_bytes, size_t channel_bytes) {
+BF_INLINE void add_pair(bf_device *device, const int32_t *sample, size_t depth_bytes, size_t channel_bytes, int mapped) {
     const bf_sensor *sensor = device->model->sensors;
     int32_t *channel = BF_BANK(device), *end = BF_OFFSET(int32_t, channel, channel_bytes * device->model->channels);
     do {
         if (channel[BF_DISTANCES]) {
-            int32_t second = bf_model_count(device, sensor, *sample);
+            int32_t second = bf_model_count(device, sensor, mapped ? BF_MAPPED_COUNT(sample, sensor) : *sample);
             int32_t first = bf_model_count(device, sensor, channel[BF_FIRST]);
             int32_t *level = channel, *last = BF_OFFSET(int32_t, channel, depth_bytes);
             do {
@@ -62,11 +62,19 @@ static BF_NOINLINE void add_pair(bf_device *device, const int32_t *sample, size_
         }
         channel = BF_OFFSET(int32_t, channel, channel_bytes);
         sensor = sensor->next;
-        sample++;
-    } while (channel != end);
+        sample += !mapped;
+    } while (mapped ? sensor != NULL : channel != end);
 }
 
-int bf_collect_octaves(bf_device *device, const int32_t *sample) {
+static BF_NOINLINE void add_plain_pair(bf_device *device, const int32_t *sample, size_t depth, size_t channel_bytes) {
+    add_pair(device, sample, depth, channel_bytes, 0);
+}
+
+static BF_NOINLINE void add_mapped_pair(bf_device *device, const int32_t *sample, size_t depth, size_t channel_bytes) {
+    add_pair(device, sample, depth, channel_bytes, 1);
+}
+
+BF_INLINE int collect(bf_device *device, const int32_t *sample, int mapped) {
     const bf_model *model = device->model;
     size_t channel_bytes = 4 * BF_CHANNEL_WORDS(model->octaves);
     unsigned filled = device->filled++;
@@ -74,18 +82,23 @@ int bf_collect_octaves(bf_device *device, const int32_t *sample) {
     if (filled & 1) {
         size_t depth_bytes = 4 * BF_LEVEL_WORDS;
         while (depth_bytes + 4 != channel_bytes && (filled >>= 1) & 1) depth_bytes += 4 * BF_LEVEL_WORDS;
-        add_pair(device, sample, depth_bytes, channel_bytes);
+        (mapped ? add_mapped_pair : add_plain_pair)(device, sample, depth_bytes, channel_bytes);
         return depth_bytes + 4 == channel_bytes ? store_means(device) : 0;
     }
     if (!filled || filled == model->taken) start(device);
     int32_t *channel = BF_BANK(device);
     const int32_t *end = sample + model->channels;
+    const bf_sensor *sensor = model->sensors;
     do {
-        channel[BF_FIRST] = *sample++;
+        channel[BF_FIRST] = mapped ? BF_MAPPED_COUNT(sample, sensor) : *sample++;
         channel = BF_OFFSET(int32_t, channel, channel_bytes);
-    } while (sample != end);
+    } while (mapped ? (sensor = sensor->next) != NULL : sample != end);
     return 0;
 }
+
+int bf_collect_octaves(bf_device *device, const int32_t *sample) { return collect(device, sample, 0); }
+
+int bf_collect_octaves_mapped(bf_device *device, const int32_t *sample) { return collect(device, sample, 1); }
 
 /* When windows overlap, each has a bank of its own, which follows these fields of the device. */
 typedef struct {
@@ -93,7 +106,7 @@ typedef struct {
     uint16_t filled, saturated;
 } bank_state;
 
-int bf_collect_overlapping(bf_device *device, const int32_t *sample) {
+BF_INLINE int collect_in_banks(bf_device *device, const int32_t *sample, int mapped) {
     const bf_model *model = device->model;
     bank_state *bank = (bank_state *)BF_SCRATCH_END(device), *completed = NULL;
     int restarting = !device->filled;
@@ -109,7 +122,7 @@ int bf_collect_overlapping(bf_device *device, const int32_t *sample) {
         device->samples = (int16_t *)(bank + 1);
         device->filled = bank->filled;
         device->saturated = bank->saturated;
-        if (bf_collect_octaves(device, sample)) completed = bank;
+        if ((mapped ? bf_collect_octaves_mapped : bf_collect_octaves)(device, sample)) completed = bank;
         bank->skip = device->skip;
         bank->filled = device->filled;
         bank->saturated = device->saturated;
@@ -121,6 +134,12 @@ int bf_collect_overlapping(bf_device *device, const int32_t *sample) {
     device->filled = completed->filled;
     device->saturated = completed->saturated;
     return 1;
+}
+
+int bf_collect_overlapping(bf_device *device, const int32_t *sample) { return collect_in_banks(device, sample, 0); }
+
+int bf_collect_overlapping_mapped(bf_device *device, const int32_t *sample) {
+    return collect_in_banks(device, sample, 1);
 }
 
 /* Emits the octaves, and leaves the pass with the means as its samples. */

@@ -20,19 +20,22 @@ static BF_NOINLINE int complete(bf_device *device) {
     return 1;
 }
 
-BF_INLINE int collect(bf_device *device, const int32_t *sample, int one_channel) {
+BF_INLINE int collect(bf_device *device, const int32_t *sample, int one_channel, int mapped) {
     const bf_model *model = device->model;
     if (device->filled == model->window) slide(device);
     const bf_sensor *sensor = model->sensors;
     size_t at = 2 * (size_t)device->filled++, left = one_channel ? 1 : model->channels, step = 2 * model->window;
     do {
-        *BF_OFFSET(int16_t, device->samples, at) = (int16_t)bf_model_count(device, sensor, *sample++);
+        int32_t count = mapped ? BF_MAPPED_COUNT(sample, sensor) : *sample++;
+        *BF_OFFSET(int16_t, device->samples, at) = (int16_t)bf_model_count(device, sensor, count);
         at += step;
         sensor = sensor->next;
-    } while (--left);
+    } while (mapped ? sensor != NULL : --left != 0);
     return 2 * (size_t)device->filled == step ? complete(device) : 0;
 }
 
-int bf_collect_window(bf_device *device, const int32_t *sample) { return collect(device, sample, 0); }
+int bf_collect_window(bf_device *device, const int32_t *sample) { return collect(device, sample, 0, 0); }
 
-int bf_collect_one_channel(bf_device *device, const int32_t *sample) { return collect(device, sample, 1); }
+int bf_collect_window_mapped(bf_device *device, const int32_t *sample) { return collect(device, sample, 0, 1); }
+
+int bf_collect_one_channel(bf_device *device, const int32_t *sample) { return collect(device, sample, 1, 0); }

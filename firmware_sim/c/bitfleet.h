@@ -61,9 +61,10 @@ typedef struct {
  * is read in place, so it must outlive the model, and `loaded` must not be moved. */
 bf_status bf_load(bf_loaded *loaded, const uint8_t *blob, size_t max_bytes);
 
-/* Reads the sensor table that `pack --format hex --sensor-scale` put after the image, so that bf_push takes the
- * sensor's counts. Call it after bf_load, with the same `max_bytes`. `sensors` must hold `channels` entries and outlive
- * the model. If the table is absent, or the model has another number of channels, this fails and so does bf_open. */
+/* Reads the sensor table that `pack --format hex` puts after the image for --sensor-scale or --axes, so that bf_push
+ * takes the board's own samples. Call it after bf_load, with the same `max_bytes`. `sensors` must hold `channels`
+ * entries and outlive the model. If the table is absent, or the model has another number of channels, this fails and so
+ * does bf_open. */
 bf_status bf_load_sensors(bf_loaded *loaded, bf_sensor *sensors, unsigned channels, size_t max_bytes);
 
 /* ---- Samples to labels ---- */

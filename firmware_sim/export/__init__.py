@@ -44,14 +44,16 @@ def export(
     name: str = "model",
     sensor_scale: Sequence[float] = (),
     sensor_offset: Sequence[float] = (),
+    axes: Sequence[int] = (),
     classifier: bool = True,
     address: int = 0,
 ) -> Exported:
     """Write a folder of sources, or for `hex` one file that puts the device image at `address`.
 
     `name` prefixes the model's files and symbols. A sensor's physical value, in the units of the training data, is
-    count * sensor_scale + sensor_offset; each holds one value, or one for each channel. In a folder, only files that an
-    earlier export wrote are replaced, and the example never is.
+    count * sensor_scale + sensor_offset; each holds one value, or one for each channel. `axes` then maps the board's
+    channels to the model's. In a folder, only files that an earlier export wrote are replaced, and the example never
+    is.
     """
     if form not in FORMATS:
         raise BitfleetError(f"firmware is exported as one of {', '.join(FORMATS)}, not {form!r}")
@@ -59,18 +61,18 @@ def export(
     if form != "hex" and not len(sensor_scale) and not len(sensor_offset) and takes_whole_units(model.encoder):
         sensor_scale = [1]
         notes.append("with no --sensor-scale, bf_push takes whole numbers in the units of the training data")
-    sensors = sensors_for(signal, sensor_scale, sensor_offset)
+    sensors = sensors_for(signal, sensor_scale, sensor_offset, axes)
     notes += _slow_sensor_note(signal, sensors)
     if form == "hex":
         blob += sensor_table(blob, sensors)
         write_atomically(target, intel_hex(blob, address))
-        if not sensors:
+        if not len(sensor_scale):
             notes.append("with no --sensor-scale, bf_push takes the model's own counts, which retraining can change")
         return Exported(len(blob), ram_bytes(model, classifier=classifier), (target,), tuple(notes))
     if address:
         raise BitfleetError("--address goes with --format hex")
 
-    sources = Sources(model, identifier(name), blob, sensors, classifier)
+    sources = Sources(model, identifier(name), blob, sensors, classifier, tuple(axes), bool(len(sensor_scale)))
     folder, example, template = target, target / "example.c", "example.c"
     if form == "arduino":
         folder, example, template = target / "src", target / f"{_sketch_name(target)}.ino", "sketch.ino"
@@ -85,7 +87,7 @@ def export(
         notes.append(f"{example} is yours to edit, so it was left as it is")
     else:
         contents[example] = sources.fill(template).encode()
-    if not sensors:
+    if not len(sensor_scale):
         notes.append(
             f"with no --sensor-scale, bf_push takes the model's own counts, which {sources.name}_model.h defines; "
             "to push a sensor's counts, give its units per count"
@@ -94,9 +96,11 @@ def export(
     return Exported(len(blob), ram_bytes(model, classifier=classifier), tuple(contents), tuple(notes))
 
 
-def appended_bytes(model: Model, form: str, sensor_scale: Sequence[float], sensor_offset: Sequence[float]) -> int:
+def appended_bytes(
+    model: Model, form: str, sensor_scale: Sequence[float], sensor_offset: Sequence[float], axes: Sequence[int] = ()
+) -> int:
     """The bytes that this export adds after the device image. A flash budget must allow for them."""
-    sensors = sensors_for(model.encoder.signal, sensor_scale, sensor_offset) if form == "hex" else ()
+    sensors = sensors_for(model.encoder.signal, sensor_scale, sensor_offset, axes) if form == "hex" else ()
     return len(sensor_table(b"", sensors))
 
 

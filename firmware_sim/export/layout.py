@@ -58,7 +58,7 @@ def layout_source(model: Model, image: bytes, name: str, sensors: Sequence[Senso
         "image_bytes": len(image),
         "image": "image",
         "names": _class_names(image) if classifier else None,
-        **_sampling(model.encoder),
+        **_sampling(model.encoder, mapped=sensors[0].source is not None),
         "octaves": pointers.get("octaves"),
         "convert": None if all(sensor.is_always_quick for sensor in sensors) else "bf_convert",
         "sensors": "sensors",
@@ -75,7 +75,7 @@ def layout_source(model: Model, image: bytes, name: str, sensors: Sequence[Senso
     return "\n".join([*parts, _sensors(sensors), _definition(f"const bf_model {name}_model", fields)])
 
 
-def _sampling(part: Encoder) -> dict[str, object]:
+def _sampling(part: Encoder, *, mapped: bool) -> dict[str, object]:
     """The fields of a `bf_model` that say how samples are collected."""
     signal, octaves = part.signal, part.front_end.config.block(Octaves)
     banks, taken = octaves.banks(signal.window, signal.hop), octaves.taken(signal.window)
@@ -84,7 +84,7 @@ def _sampling(part: Encoder) -> dict[str, object]:
     else:
         collector = "window" if signal.n_channels > 1 else "one_channel"
     return {
-        "collect": f"bf_collect_{collector}",
+        "collect": f"bf_collect_{collector}" + "_mapped" * mapped,
         "taken": len(taken),
         "length": octaves.remaining(signal.window),
         "lead": taken.start,
@@ -110,9 +110,9 @@ def _sensors(sensors: Sequence[Sensor]) -> str:
         first, count, fine_step, fine_start, shift, coarse_step, coarse_start = sensor.quick
         unsigned = ", ".join(f"{value}u" for value in (count, fine_step, fine_start, coarse_step, coarse_start))
         exact = f"{sensor.low}, {sensor.high}, UINT64_C({sensor.start}), UINT64_C({sensor.step})"
-        rows.append(
-            f"    {{sensors + {number % len(sensors)}, {shift}, {sensor.below}, {first}, {unsigned}, {exact}}},\n"
-        )
+        ends_map = sensor.source is not None and number == len(sensors)
+        following, source = "NULL" if ends_map else f"sensors + {number % len(sensors)}", 4 * (sensor.source or 0)
+        rows.append(f"    {{{following}, {shift}, {source}, {sensor.below}, {first}, {unsigned}, {exact}}},\n")
     return f"static const bf_sensor sensors[{len(sensors)}] = {{\n{''.join(rows)}}};\n"
 
 

@@ -15,10 +15,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bitfleet._edge.arrays import Ints
+from bitfleet._edge.arrays import Floats, Ints
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.fields import Writer
 from bitfleet._edge.inference.signal import Signal
+from bitfleet._firmware_sim.export.axes import identity
 
 _FRACTION_BITS = 46
 _BIAS = 1 << 16
@@ -59,6 +60,8 @@ class Sensor:
     high: int
     below: int
     quick: Quick
+    source: int | None = None
+    """The index of its count in a sample, if an axis map reorders the channels."""
 
     @property
     def is_always_quick(self) -> bool:
@@ -90,27 +93,46 @@ NO_SENSOR = Sensor(
 """For samples that are already in the model's counts."""
 
 
-def sensors_for(signal: Signal, scales: Sequence[float], offsets: Sequence[float]) -> tuple[Sensor, ...]:
-    """A sensor for each channel, or none if no scale is given. Each option has one value, or one for each channel."""
+def sensors_for(
+    signal: Signal, scales: Sequence[float], offsets: Sequence[float], axes: Sequence[int] = ()
+) -> tuple[Sensor, ...]:
+    """A sensor for each of the model's channels, or none if neither a scale nor an axis map is given.
+
+    The scales and offsets are in the board's order. An inverted axis gets the negative of both, and so costs nothing.
+    """
+    unmapped, (board_scales, board_offsets) = identity(signal.n_channels), scaling(signal, scales, offsets)
+    axes = tuple(axes) or unmapped
+    if not len(scales) and axes == unmapped:
+        return ()
+    sensors, is_reordered = [], tuple(map(abs, axes)) != unmapped
+    for channel, axis in enumerate(axes):
+        source, sign = abs(axis) - 1, 1 if axis > 0 else -1
+        sensor = _sensor(signal, channel, sign * float(board_scales[source]), sign * float(board_offsets[source]) + 0)
+        sensors.append(replace(sensor, source=source) if is_reordered else sensor)
+    return tuple(sensors)
+
+
+def scaling(signal: Signal, scales: Sequence[float], offsets: Sequence[float]) -> tuple[Floats, Floats]:
+    """Each channel's scale and offset, from one value or one for each. With no scale, those of the model's counts."""
     if not len(scales):
         if len(offsets):
             raise BitfleetError("--sensor-offset needs --sensor-scale, the sensor's units per count")
-        return ()
-    count = signal.n_channels
-    pairs = zip(_per_channel("scale", scales, count), _per_channel("offset", offsets or [0], count), strict=True)
-    return tuple(_sensor(signal, channel, scale, offset) for channel, (scale, offset) in enumerate(pairs))
+        return signal.scales, signal.offsets * signal.scales
+    if not all(scales):
+        raise BitfleetError("--sensor-scale is the sensor's units per count, and cannot be 0")
+    return _per_channel("scale", scales, signal.n_channels), _per_channel("offset", offsets or [0], signal.n_channels)
 
 
 def sensor_table(image: bytes, sensors: Sequence[Sensor]) -> bytes:
     """The two tables that `bf_load_sensors` reads after an image. docs/firmware.md gives their fields."""
     exact, quick = Writer(), Writer()
-    for sensor in sensors:
+    for channel, sensor in enumerate(sensors):
         for value in sensor.start, sensor.step:
             exact.uint(value & _WORD)
             exact.uint(value >> 32)
         exact.sint(sensor.low)
         exact.sint(sensor.high)
-        exact.uint(sensor.below > 0)
+        exact.uint((sensor.below > 0) + 2 * (0 if sensor.source is None else sensor.source ^ channel))
         quick.sint(sensor.quick.first)
         for value in sensor.quick[1:]:
             quick.uint(value)
@@ -121,19 +143,17 @@ def sensor_table(image: bytes, sensors: Sequence[Sensor]) -> bytes:
     return tables
 
 
-def _per_channel(option: str, values: Sequence[float], count: int) -> list[float]:
+def _per_channel(option: str, values: Sequence[float], count: int) -> Floats:
     if len(values) not in (1, count):
         raise BitfleetError(
             f"--sensor-{option} takes one value, or one for each of {count} channels, not {len(values)}"
         )
     if not all(map(math.isfinite, values)):
         raise BitfleetError(f"--sensor-{option} must be finite")
-    return list(map(float, values)) * (count // len(values))
+    return np.resize(np.array(values, np.float64), count)
 
 
 def _sensor(signal: Signal, channel: int, scale: float, offset: float) -> Sensor:
-    if not scale:
-        raise BitfleetError("--sensor-scale is the sensor's units per count, and cannot be 0")
     unit, origin = Fraction(float(signal.scales[channel])), int(signal.offsets[channel])
     step, at_zero = Fraction(scale) / unit, Fraction(offset) / unit - origin
     if (sensor := _fitted(scale, offset, step, at_zero)) is None:

@@ -14,8 +14,9 @@ from bitfleet._edge.arrays import Array
 from bitfleet._edge.cost.ram import ram_bytes
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.link.codec import PayloadCodec
+from bitfleet._firmware_sim.export.axes import AxisMap, format_axes, identity
 from bitfleet._firmware_sim.export.layout import layout_source
-from bitfleet._firmware_sim.export.sensors import Sensor
+from bitfleet._firmware_sim.export.sensors import Sensor, scaling
 
 _TEST_VECTORS = 8
 
@@ -56,6 +57,9 @@ class Sources:
     image: bytes
     sensors: Sequence[Sensor]
     classifier: bool
+    axes: AxisMap
+    """Empty if the board needs no map."""
+    has_scale: bool
 
     def fill(self, template: str) -> str:
         text = (files(__package__) / "templates" / f"{template}.in").read_text(encoding="utf-8")
@@ -80,13 +84,30 @@ class Sources:
             "code_bytes": model.code_bytes,
             "ram_bytes": ram_bytes(model, classifier=self.classifier),
             "encoder_id": f"0x{PayloadCodec(model).encoder_id:04X}",
-            "counts": "the sensor's own counts" if self.sensors else "THE MODEL'S counts (see --sensor-scale)",
+            "counts": "the sensor's own counts" if self.has_scale else "THE MODEL'S counts (see --sensor-scale)",
             "channels": _constants(f"{prefix}_CHANNEL", signal.channels or range(signal.n_channels), self._units()),
             "classes": f"/* What bf_classify returns. */\nenum {{\n{class_constants}\n}};\n\n" if classes else "",
             "image": textwrap.indent("\n".join(self._image_lines()), "    "),
             "layout": layout_source(model, self.image, self.name, self.sensors, classifier=self.classifier),
             "vectors": "\n".join(self._test_vectors()),
+            **self._axes_fields(),
         }
+
+    def _axes_fields(self) -> dict[str, str]:
+        """The self-test has its own copy of the order, so that it fails if the runtime takes another."""
+        signal, sources = self.model.encoder.signal, [sensor.source for sensor in self.sensors]
+        fields = {"axes": "", "sources": "", "source": "i"}
+        if self.axes not in ((), identity(signal.n_channels)):
+            fields["axes"] = (
+                f"\n * The runtime then maps them to the model's, by --axes {_quoted(format_axes(signal, self.axes))}."
+            )
+        if sources and None not in sources:
+            declaration = f"static const uint8_t sources[] = {{{', '.join(map(str, sources))}}};"
+            fields |= {
+                "sources": f"/* Where the board puts each of the model's channels. */\n{declaration}\n\n",
+                "source": "sources[i]",
+            }
+        return fields
 
     def _image_lines(self) -> Iterator[str]:
         for at in range(0, len(self.image), 16):
@@ -94,11 +115,14 @@ class Sources:
 
     def _units(self) -> Iterator[str]:
         signal = self.model.encoder.signal
-        model_units = zip(signal.scales.tolist(), (signal.offsets * signal.scales).tolist(), strict=True)
-        for channel, (scale, offset) in enumerate(model_units):
-            limits = f"from {offset - 32768 * scale:g} to {offset + 32767 * scale:g}"
-            units = (self.sensors[channel].scale, self.sensors[channel].offset) if self.sensors else (scale, offset)
-            yield f" = count * {units[0]!r} + {units[1]!r}, {limits}"
+        scales, offsets = (values.tolist() for values in scaling(signal, (), ()))
+        in_board_order = sorted(enumerate(self.axes or identity(signal.n_channels)), key=lambda pair: abs(pair[1]))
+        for channel, axis in in_board_order:
+            scale, offset, sign = scales[channel], offsets[channel], 1 if axis > 0 else -1
+            low, high = sorted(sign * (offset + count * scale) for count in (-32768, 32767))
+            if self.sensors:
+                scale, offset = sign * self.sensors[channel].scale, sign * self.sensors[channel].offset + 0
+            yield f" = count * {scale!r} + {offset!r}, from {low:g} to {high:g}"
 
     def _test_vectors(self) -> Iterator[str]:
         """The self-test's expected results: Python's answers for the same pseudo-random windows that it generates."""
