@@ -12,6 +12,7 @@ from ._firmware_sim.links import LINKS as LINKS
 from ._firmware_sim.policy import Policy as Policy
 from ._firmware_sim.transports import mqtt_carrier as mqtt_carrier
 from ._firmware_sim.transports import serial_carrier as serial_carrier
+from .boards import check_sensor as check_sensor
 from .encoding import encode as encode
 from .inspection import inspect as inspect
 from .packing import pack as pack

@@ -14,7 +14,7 @@ from bitfleet._edge.errors import BitfleetError
 from bitfleet.cli.output import printable
 
 COMMANDS = {
-    "Models": ["data", "train", "evaluate", "predict", "encode", "inspect", "pack", "models"],
+    "Models": ["data", "train", "evaluate", "predict", "encode", "inspect", "pack", "check-sensor", "models"],
     "Fleets": ["demo", "gateway", "watch", "simulate", "purge"],
     "Learning from bits": ["record", "teach"],
 }
@@ -65,7 +65,8 @@ def _without_traceback(command: Callable[..., None]) -> Callable[..., None]:
 
 for _panel, _names in COMMANDS.items():
     for _name in _names:
-        _command = getattr(import_module(f"bitfleet.cli.{_name}"), _name)
+        _function = _name.replace("-", "_")
+        _command = getattr(import_module(f"bitfleet.cli.{_function}"), _function)
         app.command(_name, rich_help_panel=_panel)(_without_traceback(_command))
 
 

@@ -70,7 +70,7 @@ def common_rate(sources: Sequence[Source], options: DataOptions, model_hz: float
     for source in sources:
         _apply_timestamps(source)
     if stated := options.rate:
-        if mismatched := next((source for source in sources if source.rate_hz and not _has_rate(source, stated)), None):
+        if mismatched := next((source for source in sources if source.rate_hz and not has_rate(source, stated)), None):
             log.notes.append(f"--rate {stated:g} overrides the {mismatched.rate_hz:g} Hz of {mismatched.path}")
         for source in sources:
             source.rate_hz, source.rate_error = stated, 0.0
@@ -86,7 +86,7 @@ def common_rate(sources: Sequence[Source], options: DataOptions, model_hz: float
         for source in sources:
             source.rate_hz = source.rate_hz or typical.rate_hz
         log.notes.append(f"Resampled from {typical.rate_hz:g} Hz to {rate_hz:g} Hz")
-    elif mismatched := next((source for source in timed if not _has_rate(source, rate_hz)), None):
+    elif mismatched := next((source for source in timed if not has_rate(source, rate_hz)), None):
         raise BitfleetError(
             f"{mismatched.path}: the rate is {mismatched.rate_hz:g} Hz, "
             f"and that of {'the model' if model_hz else typical.path} is {rate_hz:g} Hz; "
@@ -149,5 +149,5 @@ def _round_rate(rate_hz: float, error: float) -> float:
     return next((rate for rate in candidates if abs(rate - rate_hz) <= rate_hz * min(error + 2e-5, 0.01)), rate_hz)
 
 
-def _has_rate(source: Source, rate_hz: float) -> bool:
+def has_rate(source: Source, rate_hz: float) -> bool:
     return abs(source.rate_hz - rate_hz) <= rate_hz * (_RATE_TOLERANCE + source.rate_error)

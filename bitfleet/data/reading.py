@@ -104,6 +104,7 @@ def _expectations(
         n_channels=signal.n_channels,
         classes=tuple(map(str, model.classes)),
         rate_hz=signal.rate_hz,
+        model=model,
     )
 
 

@@ -3,13 +3,17 @@
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bitfleet._edge.arrays import Array, Flags, Floats, Ints
 from bitfleet._edge.errors import BitfleetError
-from bitfleet._edge.inference.signal import MAX_COLUMNS
+from bitfleet._edge.inference.signal import MAX_COLUMNS, Signal
 from bitfleet.text.phrases import counted, listed
+
+if TYPE_CHECKING:
+    from bitfleet._edge.inference.model import Model
 
 MAX_VALUES = 500_000_000
 MAX_DOCUMENT_BYTES = 2**29
@@ -106,6 +110,8 @@ class Source:
     """The file, line and column of the first missing value, for messages. Empty if no value is missing."""
     order: Ints | None = None
     """Each row's original position in the file, if the rows have been reordered."""
+    counts_of: Signal | None = None
+    """The signal whose counts the file held, if the values were converted from a model's counts."""
 
     def take(self, rows: Ints) -> "Source":
         """These rows, in this order."""
@@ -148,6 +154,7 @@ class Expectations:
     n_channels: int = 0
     classes: tuple[str, ...] = ()
     rate_hz: float = 0.0
+    model: "Model | None" = None
 
 
 @dataclass

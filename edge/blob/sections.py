@@ -21,6 +21,7 @@ from bitfleet._edge.blob.encoder import (
 from bitfleet._edge.blob.exemplars import read_exemplars, write_exemplars
 from bitfleet._edge.blob.landmarks import read_landmarks, write_landmarks
 from bitfleet._edge.blob.nodes import read_tree, write_tree
+from bitfleet._edge.blob.profile import read_profile, write_profile
 from bitfleet._edge.errors import BlobError
 from bitfleet._edge.fields import Reader, Writer
 from bitfleet._edge.inference.encoder import Encoder
@@ -69,6 +70,7 @@ def gateway_sections(model: Model) -> dict[Section, bytes]:
             Section.AMPLITUDE_QUANTILES: (_write_quantiles, model.amplitude_quantiles),
             Section.EARLIER_CLASSES: (names.write_earlier_classes, model.earlier_classes or None),
             Section.EXEMPLARS: (write_exemplars, model.exemplars),
+            Section.PROFILE: (write_profile, model.profile),
         }
     )
 
@@ -101,6 +103,7 @@ def read_model(sections: Mapping[Section, memoryview]) -> Model:
         optional(Section.EXEMPLARS, read_exemplars, encoder, len(classes)),
         optional(Section.AMPLITUDE_QUANTILES, _read_quantiles, signal.n_channels),
         optional(Section.EARLIER_CLASSES, names.read_earlier_classes) or (),
+        profile=optional(Section.PROFILE, read_profile, signal),
     )
     # A device computes frame ids from the stored bytes, and the gateway from the bytes that it would write for the same
     # model, so the two must be equal.

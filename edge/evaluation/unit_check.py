@@ -6,7 +6,7 @@ there is none, the evidence is that the whole distribution of amplitudes has shi
 class at either end of that range is not evidence.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,6 +26,8 @@ class Mismatch:
     channels: Sequence[int]
     factor: float
     """The data's amplitude divided by the training data's."""
+    steady: float
+    """The steady amplitude in training, or 0 if there was none. The factor is more precise if there was."""
 
     def explain(self, names: Sequence[str], n_channels: int) -> str:
         channel_names = [names[channel] if names else f"channel {channel + 1}" for channel in self.channels]
@@ -52,12 +54,17 @@ def amplitude_quantiles(windows: Floats) -> NDArray[np.float32]:
 
 
 def mismatch(trained: Floats, windows: Floats, *, new_classes: bool = False) -> Mismatch | None:
+    """The best proven of the `mismatches`."""
+    return next(mismatches(trained, windows, new_classes=new_classes), None)
+
+
+def mismatches(trained: Floats, windows: Floats, *, new_classes: bool = False) -> Iterator[Mismatch]:
     """Find channels that are clearly in other units than `trained`, the model's amplitude quantiles.
 
     If the windows may hold `new_classes`, only a steady amplitude counts as evidence.
     """
     if len(trained) != len(_QUANTILES) + 1 or not len(windows):
-        return None
+        return
     groups = _channel_groups(windows.shape[2])
     minimum, low, high, maximum, steady = trained[:, np.unique(groups, return_index=True)[1]].astype(np.float64)
     new_low, new_median, new_high = np.quantile(_amplitudes(windows)[0], [0.1, 0.5, 0.9], axis=0)
@@ -76,11 +83,14 @@ def mismatch(trained: Floats, windows: Floats, *, new_classes: bool = False) -> 
         factors = np.where(steady_moved, new_median / steady, np.sqrt(shifts.prod(axis=0)))
     wrong = (steady_moved | ((steady == 0) & (larger | smaller) & (not new_classes))) & np.isfinite(factors)
     # In a few rows of a table, some of the many columns may be extreme by chance.
-    if not wrong.any() or (windows.shape[1] == 1 and len(windows) < 10 and wrong.mean() < 0.6):
-        return None
-    factor = float(factors[np.argmax(wrong * (1 + steady_moved))])
-    same_factor = wrong & (np.abs(np.log(factors / factor, where=wrong, out=np.zeros_like(factors))) < np.log(2))
-    return Mismatch(np.flatnonzero(same_factor[groups]).tolist(), factor)
+    if windows.shape[1] == 1 and len(windows) < 10 and wrong.mean() < 0.6:
+        return
+    while wrong.any():
+        factor = float(factors[best := np.argmax(wrong * (1 + steady_moved))])
+        same_factor = wrong & (np.abs(np.log(factors / factor, where=wrong, out=np.zeros_like(factors))) < np.log(2))
+        yield Mismatch(np.flatnonzero(same_factor[groups]).tolist(), factor, float(steady[best]))
+        wrong[best] = False
+        wrong &= ~same_factor
 
 
 def _channel_groups(n_channels: int) -> Ints:

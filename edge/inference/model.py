@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from bitfleet._edge.arrays import Array, Codes, Floats, Ints
 from bitfleet._edge.errors import BitfleetError
+from bitfleet._edge.evaluation.profile import Profile
 from bitfleet._edge.inference.encoder import Encoder
 from bitfleet._edge.inference.features import FEATURE_LIMIT
 from bitfleet._edge.inference.novelty import Exemplars
@@ -42,6 +43,8 @@ class Model:
     """Quantiles of the training windows' amplitudes, used to detect data in other units."""
     earlier_classes: tuple[Classes, ...] = ()
     """The class lists from before each teaching round. Devices flashed earlier still send indices into these."""
+    profile: Profile | None = None
+    """A summary of the raw training windows, against which `check_sensor` holds a new board."""
 
     def __repr__(self) -> str:
         return f"<bitfleet.Model: {self.bits} bits, classes {list(self.classes)}>"

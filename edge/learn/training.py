@@ -37,6 +37,7 @@ from bitfleet._edge.learn.encoder.random_filters import MIN_WINDOW
 from bitfleet._edge.learn.incremental.exemplars import FoldResult, choose_exemplars
 from bitfleet._edge.learn.incremental.residual_fit import constant_tables
 from bitfleet._edge.learn.options import Options
+from bitfleet._edge.learn.profile import fit_profile
 from bitfleet._edge.learn.progress import Progress, ProgressMeter
 from bitfleet._edge.learn.search import budget, pool_choice
 from bitfleet._edge.learn.search.hill_climbing import search
@@ -98,6 +99,7 @@ def fit(dataset: Dataset, options: Options, progress: Progress | None = None, ke
             _with_codebook(model, codes, dataset, task.options, keep),
             exemplars=_exemplars(_FittedModel(model, codes), fold_models, task, keep),
             amplitude_quantiles=unit_check.amplitude_quantiles(dataset.windows),
+            profile=fit_profile(dataset),
         )
         training = _validated(model, fold_models, task, params)
         return replace(training, model=blob.unpack(blob.pack(training.model)))

@@ -14,10 +14,10 @@ from models import random_model, random_windows
 
 import bitfleet
 from bitfleet._edge.evaluation.dataset import Dataset
+from bitfleet._edge.evaluation.sensors import sensor_groups
 from bitfleet._edge.evaluation.smoothing import Smoothing
 from bitfleet.reports.evaluation import write_evaluation_report
 from bitfleet.reports.events import EventStats, replay
-from bitfleet.reports.sensors import sensor_groups
 from bitfleet.results import evaluate_dataset
 from tests.training.jobs import tones
 

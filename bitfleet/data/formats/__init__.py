@@ -94,7 +94,7 @@ class FileReader:
             case ".bfr":
                 from bitfleet.data.formats.recorded import read_bfr
 
-                return read_bfr(file.path, options, log)
+                return read_bfr(file.path, options, log, self._expected.model)
             case ".mat":
                 from bitfleet.data.formats.matlab import read_mat
 

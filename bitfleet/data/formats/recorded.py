@@ -3,6 +3,7 @@
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
+from statistics import mode
 
 import numpy as np
 
@@ -19,8 +20,8 @@ from bitfleet.recording.windows import by_device, device_windows
 _PAUSE_S = 1.0  # if a frame arrives this much later than its number of samples explains, sampling has paused
 
 
-def read_bfr(path: Path, options: DataOptions, log: ReadLog) -> list[Source]:
-    """Read each device's samples as a source, with the device as its group."""
+def read_bfr(path: Path, options: DataOptions, log: ReadLog, model: Model | None = None) -> list[Source]:
+    """Read each device's samples as a source, with the device as its group. `model` stands in if none is attached."""
     recording = read_recording(path)
     if options.labels:
         recording.spans = read_spans(options.labels, log.notes, options.encoding, options.time_format)
@@ -36,12 +37,12 @@ def read_bfr(path: Path, options: DataOptions, log: ReadLog) -> list[Source]:
             return [source for received in by_device(raw) for source in _streams(recording, received)]
     except FrameError as error:
         raise BitfleetError(f"{path}: {error}") from None
-    if recording.model is None:
+    if (model := recording.model or model) is None:
         raise BitfleetError(
             f"{path}: its samples are in a model's counts; attach the model with "
             f"`bitfleet record --from {path} --model M.bfm -o NEW.bfr`"
         )
-    return _windows(replace(recording, received=raw), recording.model, log)
+    return _windows(replace(recording, received=raw), model, log)
 
 
 def _streams(recording: Recording, received: list[ReceivedFrame]) -> list[Source]:
@@ -71,10 +72,11 @@ def _streams(recording: Recording, received: list[ReceivedFrame]) -> list[Source
 
 def _windows(recording: Recording, model: Model, log: ReadLog) -> list[Source]:
     """Whole windows, in the model's physical units."""
-    signal = model.encoder.signal
+    signal, rates = model.encoder.signal, []
 
     def read(frame: Frame) -> Samples:
-        samples = read_raw(frame.body)[0]
+        samples, rate_hz = read_raw(frame.body)
+        rates.append(rate_hz or signal.rate_hz)
         if samples.shape[1] != signal.n_channels or len(samples) % signal.window:
             raise FrameError("their samples are not whole windows of the model")
         return samples.reshape(-1, signal.window, signal.n_channels)
@@ -83,7 +85,10 @@ def _windows(recording: Recording, model: Model, log: ReadLog) -> list[Source]:
         _source(recording, windows.device, (windows.values + signal.offsets) * signal.scales, windows.labels)
         for windows in device_windows(recording, model, log.notes, read)
     )
-    return [replace(source, channels=signal.channels, rate_hz=signal.rate_hz, hop=signal.hop) for source in sources]
+    return [
+        replace(source, channels=signal.channels, rate_hz=mode(rates), hop=signal.hop, counts_of=signal)
+        for source in sources
+    ]
 
 
 def _source(recording: Recording, device: str, values: Array, labels: Array) -> Source:

@@ -1,0 +1,79 @@
+"""Reading a board's recording. Unlike other data for a model, it may be at any rate and in any units."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from bitfleet._edge.arrays import Floats
+from bitfleet._edge.errors import BitfleetError
+from bitfleet._edge.inference.model import Model
+from bitfleet._edge.inference.signal import Signal
+from bitfleet.data import DataOptions, ReadLog, clock, files
+from bitfleet.data.assemble import DatasetBuilder
+from bitfleet.data.notes import summary
+from bitfleet.data.reading import read_sources
+from bitfleet.data.source import Source
+from bitfleet.text.phrases import listed
+
+
+@dataclass(frozen=True, eq=False)
+class BoardSamples:
+    windows: Floats
+    """As the board gave them, except that a continuous recording is resampled to the model's rate."""
+    rate_hz: float = 0.0
+    """The rate that the recording states, or the model's if it is near enough to that. 0 if it states none."""
+    is_whole: bool = False
+    """Whether the values were whole numbers, as a sensor's counts are."""
+    overlap: float = 1.0
+    """How many windows each sample lies in."""
+    counts_of: Signal | None = None
+    """The signal whose counts they are, if the frames name a model."""
+    notes: tuple[str, ...] = ()
+
+
+def read_board(model: Model, paths: Iterable[str | Path], options: DataOptions, device: str | None) -> BoardSamples:
+    if options.scale or options.resample:
+        raise BitfleetError(
+            "--scale and --resample would hide what the board does; to try a scale, give --sensor-scale"
+        )
+    signal, log = model.encoder.signal, ReadLog()
+    sources = _one_board(read_sources(paths, options, model, log, labelled=False, split="test"), device, log)
+    counts_of = sources[0].counts_of
+    for source in sources:
+        if source.counts_of is not None:
+            source.values = source.values / source.counts_of.scales - source.counts_of.offsets
+    is_whole = not any(np.any(source.values % 1 > 0) for source in sources)
+    rate_hz = clock.common_rate(sources, options, 0, log) if signal.window > 1 else 0.0
+    if rate_hz and all(clock.has_rate(source, signal.rate_hz) for source in sources if source.rate_hz):
+        rate_hz = signal.rate_hz
+    ratio = rate_hz / signal.rate_hz if rate_hz and signal.rate_hz else 1
+
+    overlap, options = 1.0, replace(options, rate=None)
+    if sources[0].values.ndim == 3:
+        overlap = max(signal.window / (sources[0].hop or signal.window), 1)
+        for source in sources:
+            source.rate_hz = source.rate_hz and signal.rate_hz
+    elif max(len(source.values) for source in sources) < signal.window * ratio and not sources[0].audio:
+        return BoardSamples(np.empty((0, signal.window, signal.n_channels)), rate_hz, notes=tuple(log.notes))
+    elif signal.window > 1:
+        options = replace(options, hop=signal.window, resample=None if ratio == 1 else signal.rate_hz)
+    data = DatasetBuilder(sources, options, model, log).dataset()
+    notes = tuple(summary(data, sources, log, new_model=False))
+    return BoardSamples(data.windows, rate_hz, is_whole, overlap, counts_of, notes)
+
+
+def _one_board(sources: list[Source], device: str | None, log: ReadLog) -> list[Source]:
+    """The rows of the named device. Frames from several devices are never pooled, since one may be faulty."""
+    parts = [(name, source, rows) for source in sources if source.groups for name, rows in source.groups.parts()]
+    names, path = list(dict.fromkeys(name for name, _, _ in parts)), sources[0].path
+    if device is not None:
+        if str(device) not in names:
+            raise BitfleetError(f'{path}: no device "{device}"; it names {listed(names) or "none"}')
+        return [source.take(rows) for name, source, rows in parts if name == str(device)]
+    if len(names) > 1 and files.suffix(path) == ".bfr":
+        raise BitfleetError(f"{path}: it holds the devices {listed(names)}; choose one with --device")
+    if len(names) > 1:
+        log.notes.append(f"{listed(names, 4)} are checked together, as one board; to check one, give --device")
+    return sources
