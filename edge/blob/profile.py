@@ -19,6 +19,7 @@ _MAX_SYMMETRIES = 4096
 def write_profile(writer: Writer, profile: Profile) -> None:
     writer.uint(len(profile.labels))
     writer.uint(len(profile.symmetries))
+    writer.uint(profile.whole_numbers)
     writer.array(profile.sensors)
     for unit in profile.units.tolist():
         writer.f32(unit)
@@ -41,6 +42,7 @@ def read_profile(reader: Reader, signal: Signal) -> Profile:
     n_channels = signal.n_channels
     count = reader.uint("the number of prototypes", 1, MAX_PROTOTYPES)
     n_symmetries = reader.uint("the number of symmetries", 0, _MAX_SYMMETRIES)
+    whole_numbers = bool(reader.uint("the flag of whole numbers", 0, 1))
     sensors = reader.array("a channel's sensor", n_channels, 0, n_channels - 1)
     if not np.bincount(sensors).all():
         raise BlobError("its profile has a sensor with no channels")
@@ -49,5 +51,5 @@ def read_profile(reader: Reader, signal: Signal) -> Profile:
     symmetries = reader.array("a symmetry", n_symmetries * n_channels, -n_channels, n_channels).reshape(-1, n_channels)
     flat, clipped = (numbers(f"a share of {name}", (n_channels,), 0, 1) for name in ("flat windows", "clipped samples"))
     prototypes = Moments(*(numbers("a prototype", (count, *shape)) for shape in shapes(signal.window, n_channels)))
-    profile = Profile(sensors, units, flat, clipped, prototypes, np.empty(0), labels, symmetries)
+    profile = Profile(sensors, units, flat, clipped, prototypes, np.empty(0), labels, symmetries, whole_numbers)
     return replace(profile, spreads=numbers("a spread", (count, profile.n_descriptors), 0))

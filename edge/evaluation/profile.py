@@ -55,6 +55,8 @@ class Profile:
     """The most frequent class in each cluster."""
     symmetries: Ints
     """The axis maps that leave the training data much as it was, such as a mirror if both wrists were recorded."""
+    whole_numbers: bool = False
+    """Whether every sample was a whole number, as a sensor's own counts are."""
 
     @cached_property
     def membership(self) -> Floats:

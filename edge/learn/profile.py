@@ -41,7 +41,9 @@ def fit_profile(dataset: Dataset) -> Profile | None:
     flat, clipped = flat_windows(windows).mean(axis=0), _most_clipped(windows, groups * len(sizes) + classes[sample])
     clipped = np.max(clipped * (sensors[:, None] == sensors), axis=1)
     moments = measure(windows / units)
-    blank = Profile(sensors, units, flat, clipped, moments, np.empty(0), (), np.empty(0, np.int64))
+    blank = Profile(
+        sensors, units, flat, clipped, moments, np.empty(0), (), np.empty(0, np.int64), not (windows % 1).any()
+    )
     halves = groups % 2 if groups.any() else np.arange(len(sample)) % 2
     return replace(_clustered(blank, moments, labels), symmetries=_symmetries(blank, moments, labels, halves))
 

@@ -13,7 +13,7 @@ from bitfleet._edge.files import check_writable, write_atomically
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.inference.signal import Signal
 from bitfleet._firmware_sim.export.intel_hex import intel_hex
-from bitfleet._firmware_sim.export.sensors import Sensor, sensor_table, sensors_for
+from bitfleet._firmware_sim.export.sensors import Sensor, scale_without_ties, sensor_table, sensors_for
 from bitfleet._firmware_sim.export.sources import Sources, identifier
 from bitfleet._firmware_sim.export.units import takes_whole_units
 
@@ -58,7 +58,7 @@ def export(
     if form not in FORMATS:
         raise BitfleetError(f"firmware is exported as one of {', '.join(FORMATS)}, not {form!r}")
     blob, target, signal, notes = _device_image(model, classifier), Path(path), model.encoder.signal, []
-    if form != "hex" and not len(sensor_scale) and not len(sensor_offset) and takes_whole_units(model.encoder):
+    if form != "hex" and not len(sensor_scale) and not len(sensor_offset) and takes_whole_units(model):
         sensor_scale = [1]
         notes.append("with no --sensor-scale, bf_push takes whole numbers in the units of the training data")
     sensors = sensors_for(signal, sensor_scale, sensor_offset, axes)
@@ -106,13 +106,15 @@ def appended_bytes(
 
 def _slow_sensor_note(signal: Signal, sensors: Sequence[Sensor]) -> list[str]:
     """A warning about the first channel whose counts may cost more than the estimate of instructions allows for."""
-    for name, sensor in zip(signal.channels or range(len(sensors)), sensors, strict=False):
+    for channel, (name, sensor) in enumerate(zip(signal.channels or range(len(sensors)), sensors, strict=False)):
         if not sensor.is_usually_quick:
+            scale = scale_without_ties(signal, channel, sensor)
+            advice = "push coarser counts" if scale is None else f"give that channel's scale as {scale}"
             first, last = sensor.quick.first, sensor.quick.first + sensor.quick.length - 1
             note = (
                 f"at this --sensor-scale, counts of channel {name} outside {first} to {last} need 64-bit arithmetic, "
                 f"which takes about {SLOW_COUNT_INSTRUCTIONS} instructions each more than `bitfleet inspect` allows "
-                "for; to avoid that, push coarser counts"
+                f"for; to avoid that, {advice}"
             )
             return [note]
     return []

@@ -143,6 +143,12 @@ def sensor_table(image: bytes, sensors: Sequence[Sensor]) -> bytes:
     return tables
 
 
+def scale_without_ties(signal: Signal, channel: int, sensor: Sensor) -> float | None:
+    """A scale that is a millionth larger, if that is quick. A decimal scale may be slow only for its exact ties."""
+    scale = float(f"{sensor.scale * (1 + 1e-6):.8g}")
+    return abs(scale) if _sensor(signal, channel, scale, sensor.offset).is_usually_quick else None
+
+
 def _per_channel(option: str, values: Sequence[float], count: int) -> Floats:
     if len(values) not in (1, count):
         raise BitfleetError(

@@ -1,8 +1,8 @@
 """What one count means when the user states no sensor scale.
 
-Data of large values is usually a sensor's own counts, so the device takes whole units. But a model does not record
-whether its data had fractions, and rounding them away adds noise. Where that noise would be about as loud as the quiet
-training windows were, only the user can say which is right.
+Data of large values is usually a sensor's own counts, so the device takes whole units. But if the data had
+fractions, rounding them away adds noise, and a model without a profile does not say whether it had. Where that noise
+would be about as loud as the quiet training windows were, only the user can say which is right.
 """
 
 import numpy as np
@@ -13,6 +13,7 @@ from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.inference.blocks import Statistics
 from bitfleet._edge.inference.encoder import Encoder
 from bitfleet._edge.inference.features import CENTRE_STEP, FEATURE_LIMIT
+from bitfleet._edge.inference.model import Model
 
 _MIN_WHOLE_EXPONENT = -6  # the training data then reached about 128 units or more
 _SAFE_EXPONENT = -3  # and then about 1,000, beside which one unit is small
@@ -22,11 +23,13 @@ _SAMPLES_MARGIN, _DIFFERENCES_MARGIN = 2.5, 1.5
 _AMPLITUDES = "octave", "log RMS", "band", "filter magnitude", "filter maximum", "filter minimum"
 
 
-def takes_whole_units(encoder: Encoder) -> bool:
+def takes_whole_units(model: Model) -> bool:
     """Whether a count is 1 in the data's units, and not the model's own step. Raises if that could change labels."""
-    signal = encoder.signal
+    encoder, signal = model.encoder, model.encoder.signal
     if signal.exponents.min() < _MIN_WHOLE_EXPONENT:
         return False
+    if model.profile is not None and model.profile.whole_numbers:
+        return True
     is_near = _resolves_rounding_noise if needs_version_2(encoder) else _is_near_rounding_noise
     if len(at_risk := np.flatnonzero((signal.exponents < _SAFE_EXPONENT) & is_near(encoder))):
         name = signal.channels[at_risk[0]] if signal.channels else at_risk[0]

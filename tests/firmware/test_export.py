@@ -23,6 +23,7 @@ from models import random_model, random_samples, random_windows
 from trees import random_tree_model
 from version_2 import version_2_model, with_hop
 
+import bitfleet
 from bitfleet._edge.blob import encoder as encoder_section
 from bitfleet._edge.blob import image, load, save
 from bitfleet._edge.evaluation.dataset import Dataset
@@ -110,6 +111,22 @@ def test_whole_units_are_not_assumed_where_a_filter_bank_would_measure_their_rou
 @pytest.mark.parametrize(("scale", "is_slow"), [(0.001, False), (1e-7, True)])
 def test_a_scale_whose_counts_cost_more_than_the_estimate_gets_a_note(tmp_path, scale, is_slow):
     assert any("64-bit" in note for note in export(MODEL, tmp_path, sensor_scale=[scale]).notes) == is_slow
+
+
+def test_the_note_on_a_decimal_scale_with_ties_gives_a_scale_that_is_quick(tmp_path):
+    scale = 0.3 * float(MODEL.encoder.signal.scales.max())
+    (note,) = [note for note in export(MODEL, tmp_path, sensor_scale=[scale]).notes if "64-bit" in note]
+    suggested = float(note.rpartition(" as ")[2])
+    assert suggested == pytest.approx(scale, rel=2e-6)
+    assert not any("64-bit" in note for note in export(MODEL, tmp_path, sensor_scale=[suggested]).notes)
+
+
+def test_a_model_of_small_whole_counts_takes_them_without_a_scale(need, pack):
+    moving = np.arange(24) % 2 == 1
+    windows = np.rint(np.random.default_rng(0).uniform(-1, 1, (24, 16, 2)) * np.where(moving, 200, 1)[:, None, None])
+    model = bitfleet.train(windows, labels=np.where(moving, "moving", "still"), bits=8)
+    program = build_example(need, pack(model, "out", "--format", "c"))
+    assert outputs(program, windows.astype(int))[1] == list(model.predict(windows))
 
 
 def test_exported_layouts_run_as_python_does_and_pass_their_self_tests(need, pack):
