@@ -1,69 +1,25 @@
 """Every setting of the gateway. These classes are the schema of its TOML file: each field is a key."""
 
-import fnmatch
 import os
 import re
 import socket
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Literal, TypeAlias
 
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.evaluation.smoothing import MAX_WINDOWS, LabelRule, Smoothing
-from bitfleet._edge.link.broker import DEFAULT_URL, Broker, Login, read_secret
+from bitfleet._edge.link.broker import Broker, BrokerSettings, Login
 from bitfleet._edge.link.envelope import DEFAULT_BAUD
 from bitfleet._edge.link.topics import DEFAULT_DISCOVERY_PREFIX, DEFAULT_PREFIX, Topics
-from bitfleet._gateway import schema
+from bitfleet._edge.service.settings import Between, read_settings, state_folder
 from bitfleet._gateway.defaults import DEFAULT_METRICS, DEFAULT_METRICS_HOST
-from bitfleet._gateway.schema import Between
-
-MAX_NAME_BYTES = 128  # of a device's name
 
 Seconds: TypeAlias = Annotated[float, Between(0)]
 Share: TypeAlias = Annotated[float, Between(0, 1)]
 Count: TypeAlias = Annotated[int, Between(1)]
-
-
-def is_valid_device_name(name: str) -> bool:
-    return 0 < len(name.encode()) <= MAX_NAME_BYTES
-
-
-def glob_matcher(patterns: Iterable[str]) -> Callable[[str], object]:
-    """A function that tests whether a name matches any of these shell patterns."""
-    return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)").match
-
-
-@dataclass(frozen=True)
-class BrokerSettings:
-    url: str = field(default=DEFAULT_URL, repr=False)
-    protocol: Literal["auto", "5", "3.1.1"] = "auto"
-    username: str | None = None
-    password_file: Path | None = None
-    password_env: str | None = None
-    ca_file: Path | None = None
-    cert_file: Path | None = None
-    key_file: Path | None = None
-
-    def resolve(self, fallback: Login) -> Broker:
-        """The broker's address and login, with its secrets read. Unset fields come from `fallback`."""
-        password = fallback.password
-        if self.password_file:
-            password = read_secret(self.password_file)
-        elif self.password_env and not (password := os.environ.get(self.password_env)):
-            raise BitfleetError("the environment variable that password_env names is not set")
-        login = Login(
-            self.username or fallback.username,
-            password,
-            self.ca_file or fallback.ca_file,
-            self.cert_file or fallback.cert_file,
-            self.key_file or fallback.key_file,
-        )
-        broker = Broker.parse(self.url, login)
-        if broker.tls:
-            broker.tls_context()  # report bad certificates now, not at the first connection
-        return broker
 
 
 @dataclass(frozen=True)
@@ -163,7 +119,7 @@ class Config:
     offline_after_s: Annotated[float, Between(0.1)] | None = None
     spool: Path | None = None
     metrics: str | None = None
-    broker: BrokerSettings = BrokerSettings()
+    broker: BrokerSettings = field(default_factory=BrokerSettings)
     serial: tuple[SerialSettings, ...] = ()
     lorawan: tuple[LoRaWANSettings, ...] = ()
     model: Mapping[str, ModelSettings] = field(default_factory=dict)
@@ -194,7 +150,7 @@ class Config:
         metrics: str | None = None,
     ) -> "Config":
         """The settings in a TOML file, or the defaults if there is none. The keyword arguments override them."""
-        base = schema.read(Path(path), cls) if path is not None else cls()
+        base = read_settings(Path(path), cls) if path is not None else cls()
         configured_ports = {settings.port: settings for settings in base.serial}
         ports = [Path(port).absolute() for port in ([serial] if isinstance(serial, str | Path) else serial)]
         return replace(
@@ -222,10 +178,7 @@ class Config:
 
     @property
     def spool_file(self) -> Path:
-        # Unlike `Path.expanduser`, this does not raise an error for a user with no home folder.
-        state_home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111
-        folder = self.spool or os.environ.get("STATE_DIRECTORY") or Path(state_home, "bitfleet")
-        return Path(folder, f"{self.session}.spool")
+        return Path(self.spool or state_folder(), f"{self.session}.spool")
 
     def metrics_address(self) -> tuple[str, int] | None:
         if self.metrics == "off":

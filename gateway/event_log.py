@@ -1,62 +1,16 @@
-"""The gateway's counters and its rate-limited log. Every failure is reported here, so none is silent.
-
-An incident is something that happened once, such as a bad frame. A problem is a condition that lasts, such as a lost
-connection, and it fails the health check until it is cleared.
-"""
+"""The gateway's log, with the counters that `/metrics` shows."""
 
 import logging
 from collections import Counter
 
+from bitfleet._edge.service.incidents import IncidentLog
+
 log = logging.getLogger("bitfleet.gateway")
 
-_MAX_LINES_PER_REASON = 5  # in each period
-_PERIOD_S = 60
-_MAX_LINE_LENGTH = 600
 
-
-class EventLog:
+class EventLog(IncidentLog):
     def __init__(self) -> None:
+        super().__init__(log)
         self.frames = 0
         self.windows: Counter[str] = Counter()  # by model
         self.events: Counter[tuple[str, str]] = Counter()  # by model and label
-        self.incidents: Counter[str] = Counter()  # by reason
-        self.problems: dict[str, str] = {}  # by the component that has the problem
-        self._lines: Counter[str] = Counter()  # in this period, by reason, whether or not they were logged
-        self._period_start = 0.0
-
-    def incident(self, reason: str, text: str, count: int = 1) -> None:
-        """Count an incident, and log it unless its reason has reached the rate limit."""
-        self.incidents[reason] += count
-        self._lines[reason] += 1
-        if self._lines[reason] <= _MAX_LINES_PER_REASON:
-            log.warning("%s: %s", reason, _one_line(text))
-
-    def problem(self, component: str, reason: str, text: str) -> None:
-        """Set a component's problem, and count it as an incident. It is logged only if its text has changed."""
-        if self.problems.get(component) == text:
-            self.incidents[reason] += 1
-        else:
-            self.problems[component] = text
-            self.incident(reason, text)
-
-    def clear_problem(self, component: str) -> None:
-        self.problems.pop(component, None)
-
-    def info(self, text: str) -> None:
-        log.info("%s", _one_line(text))
-
-    def tick(self, now: float) -> None:
-        if abs(now - self._period_start) >= _PERIOD_S:
-            self._period_start = now
-            self.summarise()
-
-    def summarise(self) -> None:
-        """Log how many lines the rate limit suppressed, and start a new period."""
-        period, self._lines = self._lines, Counter()
-        for reason, lines in list(period.items()):  # a copy, since the metrics server reports from other threads
-            if (suppressed := lines - _MAX_LINES_PER_REASON) > 0:
-                log.warning("%s: %d more not logged; %d in all", reason, suppressed, self.incidents[reason])
-
-
-def _one_line(text: str) -> str:
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text[:_MAX_LINE_LENGTH])

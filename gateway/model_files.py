@@ -13,7 +13,8 @@ from typing import NamedTuple, TypeAlias
 from bitfleet._edge import blob
 from bitfleet._edge.blob import versions
 from bitfleet._edge.errors import BitfleetError
-from bitfleet._gateway.config import Config, ModelSettings, glob_matcher
+from bitfleet._edge.link.device_names import glob_matcher
+from bitfleet._gateway.config import Config, ModelSettings
 from bitfleet._gateway.routing.catalog import Catalog
 from bitfleet._gateway.routing.served_model import ServedModel
 from bitfleet._gateway.traffic import FrameType

@@ -22,15 +22,16 @@ from typing import Any
 
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.link.broker import Login
+from bitfleet._edge.service import systemd
+from bitfleet._edge.service.connection import Connection, Endpoint
+from bitfleet._edge.service.session import MAX_BATCH
 from bitfleet._gateway.config import Config
-from bitfleet._gateway.connection import Connection, Endpoint
 from bitfleet._gateway.event_log import EventLog
 from bitfleet._gateway.inputs.device_frames import FrameSubscription
 from bitfleet._gateway.inputs.lorawan_subscription import LoRaWANSubscription
 from bitfleet._gateway.inputs.serial_port import SerialPort
-from bitfleet._gateway.inputs.subscription import MAX_BATCH, Subscription
+from bitfleet._gateway.inputs.subscription import Subscription
 from bitfleet._gateway.model_watcher import ModelWatcher
-from bitfleet._gateway.outputs import systemd
 from bitfleet._gateway.outputs.messages import MessageCodec
 from bitfleet._gateway.outputs.metrics import Gauges, MetricsServer
 from bitfleet._gateway.outputs.publisher import OFFLINE, ONLINE, Publisher
@@ -70,7 +71,7 @@ class Gateway:
             source = endpoint(f"-lorawan{number}")
             if settings.broker:  # another broker must never be sent the login for the results broker
                 source = Endpoint(settings.broker.resolve(Login()), settings.protocol, source.client_id)
-            self._lorawan.append(LoRaWANSubscription(source, number, settings, event_log, wake))
+            self._lorawan.append(LoRaWANSubscription(source, number, settings, event_log, wake, self._note_battery))
             (self._remote if settings.broker else self._local).append(self._lorawan[-1])
         self._ports = [SerialPort(settings, event_log) for settings in config.serial]
         self._models = ModelWatcher(config, event_log, wake)
@@ -286,11 +287,8 @@ class Gateway:
         return wall_time
 
     def _notify_systemd(self) -> None:
-        """Feed the watchdog and report the status. `systemctl start` waits until the gateway is ready."""
         ready = self.online.is_set() or time.monotonic() - self._started_at > _STARTUP_S
-        status = "online" if self.online.is_set() else "offline"
-        status = "; ".join([status, *self.event_log.problems.values()]).replace("\n", " ")
-        systemd.notify(*(["READY=1"] if ready else []), "WATCHDOG=1", f"STATUS={status[:1000]}")
+        systemd.report(self.event_log.problems.values(), online=self.online.is_set(), ready=ready)
 
     def _handle_message(self, topic: str, payload: bytes, retained: bool) -> None:
         if topic == self._forget_topic:
@@ -302,6 +300,9 @@ class Gateway:
             self._codec.receive(self._table, topic, payload, time.time(), retained=retained)
         elif payload != ONLINE:
             self._table.forget_other_gateway(gateway_id)
+
+    def _note_battery(self, device: str, percent: float | None) -> None:
+        self._table.note_battery(device, percent)
 
     def _release_waiting(self) -> None:
         """Retry the spooled frames that a loaded model reads, and those whose results were refused."""

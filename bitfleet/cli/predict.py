@@ -12,7 +12,7 @@ from bitfleet.options.data import DataKeywords
 def predict(model: ModelPath, data: DataPaths, *, as_json: JsonFlag = False, **options: Unpack[DataKeywords]) -> None:
     """Print CSV with a row for each window: its label, confidence and novelty, and where it starts."""
     from bitfleet import scoring
-    from bitfleet.text.spreadsheet import write_csv
+    from bitfleet._edge.spreadsheet import write_csv
 
     predictions = scoring.predict(model, data, note=note, **options)
     if predictions.saturated.any():

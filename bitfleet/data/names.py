@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from bitfleet._edge.arrays import Array
+from bitfleet._edge.spreadsheet import unescape_cell
 from bitfleet.data.source import MISSING, Categorical, ReadLog
 from bitfleet.text.phrases import listed
-from bitfleet.text.spreadsheet import unescape_cell
 
 Name = str | int | float
 _MISSING_NAMES = ("", "NaN", "nan", "N/A", "n/a", "#N/A", "?")  # "none", "null" and "NA" may well be classes

@@ -10,9 +10,9 @@ import numpy as np
 from bitfleet._edge.evaluation.smoothing import Smoother, Smoothing
 from bitfleet._edge.inference.model import UNKNOWN, Label, Model
 from bitfleet._edge.inference.novelty import Exemplars
+from bitfleet._edge.spreadsheet import write_csv
 from bitfleet.recording.spans import COLUMNS, iso_time
 from bitfleet.recording.windows import DeviceWindows
-from bitfleet.text.spreadsheet import write_csv
 
 # A silence of this many typical intervals between windows ends an episode, since the activity may have changed.
 _SILENCE_INTERVALS = 10

@@ -9,9 +9,10 @@ from contextlib import contextmanager
 
 from bitfleet._edge.errors import BitfleetError, FrameError
 from bitfleet._edge.link.broker import Broker
+from bitfleet._edge.link.device_names import MAX_NAME_BYTES, glob_matcher, is_valid_device_name
 from bitfleet._edge.link.frames import FrameKind, parse_frame
-from bitfleet._gateway.config import MAX_NAME_BYTES, Config, glob_matcher, is_valid_device_name
-from bitfleet._gateway.connection import Endpoint
+from bitfleet._edge.service.connection import Endpoint
+from bitfleet._gateway.config import Config
 from bitfleet._gateway.event_log import EventLog
 from bitfleet._gateway.inputs.device_frames import FrameSubscription
 from bitfleet._gateway.routing.sequence import SequenceTracker

@@ -12,8 +12,8 @@ from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.files import write_atomically
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.link.broker import DEFAULT_URL, Broker
+from bitfleet._edge.link.device_names import glob_matcher
 from bitfleet._edge.link.topics import DEFAULT_PREFIX, Topics
-from bitfleet._gateway.config import glob_matcher
 from bitfleet.arguments import check_outputs, model_from
 from bitfleet.options.commands import RecordKeywords
 from bitfleet.options.keywords import select, takes_options

@@ -19,9 +19,9 @@ from dateutil.parser import UnknownTimezoneWarning, parse
 from bitfleet._edge.arrays import Array, Floats
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.fields import MAX_TEXT_BYTES
+from bitfleet._edge.spreadsheet import unescape_cell
 from bitfleet.recording.file import ReceivedFrame, Recording, Span
 from bitfleet.text.reader import CHUNK_CHARACTERS, Readable, read_text
-from bitfleet.text.spreadsheet import unescape_cell
 
 COLUMNS = ("device", "start", "end", "label")
 EVERY_DEVICE = "*"

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import unquote, urlsplit
 
 from bitfleet._edge.errors import BitfleetError
@@ -49,6 +49,15 @@ class Login:
         password_file = path("PASSWORD")
         password = read_secret(password_file) if password_file else os.environ.get("BITFLEET_PASSWORD")
         return cls(os.environ.get("BITFLEET_USERNAME"), password, path("CA"), path("CERT"), path("KEY"))
+
+
+def configured_secret(file: Path | None, variable: str | None, key: str) -> str | None:
+    """The secret that the settings `KEY_file` or `KEY_env` point to, if either is set."""
+    if file:
+        return read_secret(file)
+    if variable and not os.environ.get(variable):
+        raise BitfleetError(f"the environment variable that {key}_env names is not set")
+    return os.environ[variable] if variable else None
 
 
 def read_secret(path: Path) -> str:
@@ -129,6 +138,35 @@ class Broker:
             client.tls_set_context(self.tls_context())
         client.on_socket_open = _disable_nagle
         return client
+
+
+@dataclass(frozen=True)
+class BrokerSettings:
+    """The table `broker` of a settings file."""
+
+    url: str = field(default=DEFAULT_URL, repr=False)
+    protocol: Literal["auto", "5", "3.1.1"] = "auto"
+    username: str | None = None
+    password_file: Path | None = None
+    password_env: str | None = None
+    ca_file: Path | None = None
+    cert_file: Path | None = None
+    key_file: Path | None = None
+
+    def resolve(self, fallback: Login) -> Broker:
+        """The broker's address and login, with its secrets read. Unset fields come from `fallback`."""
+        password = configured_secret(self.password_file, self.password_env, "password")
+        login = Login(
+            self.username or fallback.username,
+            fallback.password if password is None else password,
+            self.ca_file or fallback.ca_file,
+            self.cert_file or fallback.cert_file,
+            self.key_file or fallback.key_file,
+        )
+        broker = Broker.parse(self.url, login)
+        if broker.tls:
+            broker.tls_context()  # report bad certificates now, not at the first connection
+        return broker
 
 
 def _disable_nagle(_client: "Client", _userdata: object, connection: Any) -> None:

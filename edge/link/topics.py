@@ -43,10 +43,10 @@ def unescape(level: str) -> str:
 
 
 class DeviceTopic(NamedTuple):
-    """The parts of a device's result, state or status topic."""
+    """The parts of a device's result, event, state or status topic."""
 
     device: str
-    kind: str  # "class", "state" or "status"
+    kind: str  # "class", "event", "state" or "status"
     model: str  # empty for a status
 
 
@@ -140,6 +140,10 @@ class Topics:
         return self._every("class/+")
 
     @property
+    def all_events(self) -> str:
+        return self._every("event/+/+")
+
+    @property
     def all_states(self) -> str:
         return self._every("state/+")
 
@@ -161,11 +165,13 @@ class Topics:
         return None
 
     def parse_device(self, topic: str) -> DeviceTopic | None:
-        """The parts of a result, state or status topic."""
+        """The parts of a result, event, state or status topic."""
         match self._levels(topic):
             case [device, "status" as kind] if device != _GATEWAYS:
                 return DeviceTopic(unescape(device), kind, "")
-            case [device, "class" | "state" as kind, model] if device != _GATEWAYS:
+            case [device, "class" | "state" as kind, model] | [device, "event" as kind, model, _] if (
+                device != _GATEWAYS
+            ):
                 return DeviceTopic(unescape(device), kind, unescape(model))
         return None
 

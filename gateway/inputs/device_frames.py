@@ -13,8 +13,8 @@ from collections.abc import Callable
 from paho.mqtt.client import Client
 from paho.mqtt.properties import Properties
 
+from bitfleet._edge.service.connection import Endpoint
 from bitfleet._gateway.config import Config
-from bitfleet._gateway.connection import Endpoint
 from bitfleet._gateway.event_log import EventLog
 from bitfleet._gateway.inputs.subscription import Subscription
 from bitfleet._gateway.traffic import LinkInfo, SkippedError, Uplink

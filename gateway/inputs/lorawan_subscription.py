@@ -7,10 +7,10 @@ server's topics to test them, so it reports an input that has never delivered.
 import time
 from collections.abc import Callable
 
+from bitfleet._edge.service.connection import Endpoint
 from bitfleet._gateway.config import LoRaWANSettings
-from bitfleet._gateway.connection import Endpoint
 from bitfleet._gateway.event_log import EventLog
-from bitfleet._gateway.inputs.lorawan import NetworkServer
+from bitfleet._gateway.inputs.lorawan import NetworkServer, NoteBattery
 from bitfleet._gateway.inputs.subscription import Subscription
 from bitfleet._gateway.traffic import Uplink
 
@@ -20,12 +20,32 @@ _BACKLOG_STARTS_S = 1  # a broker that holds a backlog has begun to send it by t
 
 class LoRaWANSubscription(Subscription):
     def __init__(
-        self, endpoint: Endpoint, number: int, settings: LoRaWANSettings, event_log: EventLog, wake: Callable[[], None]
+        self,
+        endpoint: Endpoint,
+        number: int,
+        settings: LoRaWANSettings,
+        event_log: EventLog,
+        wake: Callable[[], None],
+        note_battery: NoteBattery,
     ) -> None:
-        self.via, self._server = settings.server, NetworkServer(settings)
+        self.via, self._server = settings.server, NetworkServer(settings, note_battery)
         super().__init__(endpoint, f"LoRaWAN {number}", [self._server.topic], event_log, wake)
         self._has_delivered = self._received_since_tick = False
         self._silence = f"silence of {self.name}"
+        self._may_ask_for_status = True
+
+    def on_subscribed(self) -> None:
+        """Ask for battery levels too, but again only after an answer, since some brokers disconnect such a client."""
+        if self.ready:
+            self._may_ask_for_status = True
+            return
+        super().on_subscribed()
+        if self.client and self._server.status_topic and self._may_ask_for_status:
+            self._may_ask_for_status = False
+            self.subscribe(self.client, [self._server.status_topic], qos=1, required=False)
+
+    def intercept(self, topic: str, payload: bytes) -> bool:
+        return self._server.read_status(topic, payload)
 
     def to_uplink(self, topic: str, payload: bytes, now: float) -> Uplink:
         self._has_delivered = self._received_since_tick = True

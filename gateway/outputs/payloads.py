@@ -16,7 +16,7 @@ Fields: TypeAlias = dict[str, Any]
 
 
 def result_fields(result: FrameResult) -> Fields:
-    device, model, version, seq, boot, times, labels, confidences, novelties, saturated, duplicate, late, _, _ = result
+    device, model, version, encoder, seq, boot, times, labels, confidences, novelties, codes = result[:11]
     fields: Fields = {
         "device": device,
         "model": model,
@@ -25,7 +25,7 @@ def result_fields(result: FrameResult) -> Fields:
         "time": times[-1],
         "label": labels[-1],
         "confidence": confidences and confidences[-1],
-        "saturated": saturated,
+        "saturated": result.saturated,
     }
     if novelties:
         fields["novelty"] = novelties[-1]
@@ -34,8 +34,10 @@ def result_fields(result: FrameResult) -> Fields:
         fields["confidences"] = confidences or [None] * len(labels)
         if novelties:
             fields["novelties"] = novelties
-    fields["duplicate"], fields["late"], fields["time_uncertain"] = duplicate, late, result.time_uncertain
-    fields["version"] = version
+    fields["duplicate"], fields["late"], fields["time_uncertain"] = result.duplicate, result.late, result.time_uncertain
+    fields["version"], fields["encoder"] = version, encoder
+    if codes:
+        fields["codes"] = codes
     return fields
 
 
@@ -83,7 +85,7 @@ def status_fields(status: DeviceStatus, gateway_id: str) -> Fields:
         "frame_type": status.frame_type and type_text(status.frame_type),
         "checkpoint": status.checkpoint and status.checkpoint._asdict(),
         "gateway": gateway_id,
-    }
+    } | ({} if status.battery is None else {"battery": status.battery})
 
 
 def read_state(device: str, model: str, fields: Fields) -> DeviceState:
@@ -127,6 +129,7 @@ def read_status(device: str, fields: Fields) -> DeviceStatus:
         problem=None if fields["problem"] is None else str(fields["problem"]),
         interval_s=None if fields["interval_s"] is None else _number(fields["interval_s"]),
         heartbeat_s=_number(fields["heartbeat_s"]),
+        battery=_number(fields["battery"]) if "battery" in fields else None,
     )
 
 

@@ -14,8 +14,8 @@ from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
+from bitfleet._edge.service.connection import Connection, Endpoint
 from bitfleet._gateway.config import Config
-from bitfleet._gateway.connection import Connection, Endpoint
 from bitfleet._gateway.event_log import EventLog
 from bitfleet._gateway.outputs.messages import QOS, Message
 from bitfleet._gateway.outputs.outbox import Outbox

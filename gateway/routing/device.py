@@ -147,7 +147,9 @@ class TrackedDevice:
         unreported = self.frames - self.reported_frames
         return unreported > self.max_unreported or self._urgent_fields() != self.reported_urgent_fields
 
-    def report_status(self, models: Mapping[str, str], now: float, *, final: bool) -> DeviceStatus:
+    def report_status(
+        self, models: Mapping[str, str], battery: float | None, now: float, *, final: bool
+    ) -> DeviceStatus:
         """The current status, which from now on counts as reported. No frame is served after a `final` one."""
         frames_per_s = (self.frames - self.reported_frames) / max(now - self.reported_at, 0.001)
         expected_frames = int(frames_per_s * STATUS_REFRESH_S) if self.reported_at else _MAX_UNREPORTED
@@ -169,6 +171,7 @@ class TrackedDevice:
             problem=self.problem,
             interval_s=self.interval_s,
             heartbeat_s=self.heartbeat_s,
+            battery=battery,
         )
 
     def restore_status(self, status: DeviceStatus, now: float) -> None:

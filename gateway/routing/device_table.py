@@ -3,7 +3,8 @@
 import math
 from itertools import islice
 
-from bitfleet._gateway.config import Config, glob_matcher, is_valid_device_name
+from bitfleet._edge.link.device_names import glob_matcher, is_valid_device_name
+from bitfleet._gateway.config import Config
 from bitfleet._gateway.event_log import EventLog
 from bitfleet._gateway.routing import overlap
 from bitfleet._gateway.routing.catalog import Catalog, Route
@@ -37,6 +38,7 @@ class DeviceTable:
         self._listening_since = self._swept_at = -math.inf
         self._withheld: dict[str, list[RoutingRecord]] = {}  # events that go out with their device's next report
         self._other_states: dict[tuple[str, str], DeviceState] = {}  # by device and model
+        self._batteries: dict[str, float] = {}  # apart from `devices`, since a level may precede a device's first frame
         self._stopping = False
 
     # Which devices the table holds
@@ -68,6 +70,7 @@ class DeviceTable:
             return []
         del self.devices[name]
         self._due.pop(name, None)
+        self._batteries.pop(name, None)
         models = dict.fromkeys([*device.trackers, *self.catalog.routes_for(name, device.frame_type)])
         return [*(StateRemoved(name, model) for model in models), DeviceRemoved(name)]
 
@@ -89,6 +92,8 @@ class DeviceTable:
             device.last_seen = device.last_seen or record.last_seen
         elif not device.reported_at:
             device.restore_status(record, now)
+            if record.battery is not None:
+                self._batteries.setdefault(device.name, record.battery)
             self.check_models(device)
             if (self._versions(device), device.problem) != (record.models, record.problem):
                 self._due.setdefault(device.name, False)
@@ -98,6 +103,15 @@ class DeviceTable:
             for model, tracker in device.trackers.items()
         ):
             self._due[device.name] = True
+
+    def note_battery(self, name: str, percent: float | None) -> None:
+        """Take a level from a network server. None means that the device has no battery, or cannot measure it."""
+        previous = self._batteries.pop(name, None)
+        has_room = name in self.devices or len(self._batteries) < self._config.limits.devices
+        if percent is not None and has_room and self.may_restore(name):
+            self._batteries[name] = percent
+        if percent != previous and name in self.devices:
+            self._due.setdefault(name, False)
 
     # Models
 
@@ -218,7 +232,7 @@ class DeviceTable:
     # Reports
 
     def report_status(self, device: TrackedDevice, now: float) -> DeviceStatus:
-        return device.report_status(self._versions(device), now, final=self._stopping)
+        return device.report_status(self._versions(device), self._batteries.get(device.name), now, final=self._stopping)
 
     def schedule_if_urgent(self, device: TrackedDevice) -> None:
         if device.status_is_urgent:

@@ -19,12 +19,14 @@ class FrameResult(NamedTuple):
     device: str
     model: str
     version: str
+    encoder: str  # its id in hex
     seq: int
     boot: int
     times: list[float]
     labels: list[Label]
     confidences: list[float] | None  # None if the device chose the labels
     novelties: list[float] | None  # None if the device chose the labels, or the model has no exemplars
+    codes: str  # in hex, one after another; empty if the device chose the labels
     saturated: bool
     duplicate: bool
     late: bool
@@ -75,6 +77,7 @@ class DeviceStatus(NamedTuple):
     problem: str | None  # why the device gets no results, or why they cannot be believed
     interval_s: float | None  # the longest recent gap between two frames
     heartbeat_s: float
+    battery: float | None  # in percent
 
 
 class StateDeclared(NamedTuple):

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from bitfleet._edge.arrays import Codes
 from bitfleet._edge.errors import FrameError
+from bitfleet._edge.link.device_names import MAX_NAME_BYTES, is_valid_device_name
 from bitfleet._edge.link.frames import Frame, FrameKind, parse_frame
-from bitfleet._gateway.config import MAX_NAME_BYTES, Config, is_valid_device_name
+from bitfleet._gateway.config import Config
 from bitfleet._gateway.event_log import EventLog
 from bitfleet._gateway.routing.catalog import Catalog, Route
 from bitfleet._gateway.routing.device import TrackedDevice
@@ -249,7 +250,7 @@ class Router:
 def _frame_result(
     uplink: Uplink, frame: Frame, served: ServedModel, windows: WindowLabels, order: Order | None, *, taken_over: bool
 ) -> FrameResult:
-    labels, confidences, novelties = windows
+    labels, confidences, novelties, codes = windows
     count = len(labels)
     spacing_s, newest = frame.spacing_ms / 1000 or served.hop_s, uplink.time - frame.age_ms / 1000
     if count == 1:  # a shortcut for the commonest frame; times are rounded to milliseconds
@@ -261,12 +262,14 @@ def _frame_result(
         uplink.device,
         served.name,
         served.version,
+        served.encoder_hex,
         frame.seq,
         frame.boot,
         times,
         labels,
         confidences,
         novelties,
+        codes,
         frame.saturated,
         repeated or taken_over,
         order is Order.LATE,

@@ -12,15 +12,18 @@ from bitfleet._edge.link.frames import Frame, FrameKind, write_raw
 
 
 class WindowLabels(NamedTuple):
-    """A label, a confidence and a novelty for each window. Labels that a device chose have neither score."""
+    """A label, a confidence, a novelty and a code for each window. A device that chose its labels sends no more."""
 
     labels: list[Label]
     confidences: list[float] | None = None
     novelties: list[float] | None = None
+    codes: str = ""  # in hex, one after another
 
     def rows(self, rows: slice) -> "WindowLabels":
-        labels, confidences, novelties = self
-        return WindowLabels(labels[rows], confidences and confidences[rows], novelties and novelties[rows])
+        labels, confidences, novelties, codes = self
+        digits = len(codes) // len(labels)
+        codes = codes[digits * rows.start : digits * rows.stop]
+        return WindowLabels(labels[rows], confidences and confidences[rows], novelties and novelties[rows], codes)
 
 
 class ServedModel:
@@ -32,6 +35,7 @@ class ServedModel:
         self.name, self.model, self.version, self.accepts = name, model, version, accepts
         self.codec = PayloadCodec(model)
         self.encoder_id = self.codec.encoder_id
+        self.encoder_hex = f"{self.encoder_id:04x}"
         signal = model.encoder.signal
         self.windows_per_sample = -(-signal.window // signal.hop)
         self.hop_s = signal.hop / signal.rate_hz if signal.rate_hz else 0.0
@@ -45,6 +49,7 @@ class ServedModel:
             self.model.labels(indices, novelties).tolist(),
             confidences.astype(float).round(4).tolist(),
             None if novelties is None else novelties.astype(float).round(3).tolist(),
+            codes.tobytes().hex(),
         )
 
     def warm_up(self) -> None:

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from loggers import log, motion, notes, read, table
 
 from bitfleet._edge.errors import BitfleetError
+from bitfleet._edge.spreadsheet import escape_cell, unescape_cell
 from bitfleet.text import reader
-from bitfleet.text.spreadsheet import escape_cell, unescape_cell
 
 
 def line_changed(text, number, change):

@@ -27,7 +27,7 @@ def serve(models, tmp_path, monkeypatch):
     """A context manager that runs the real service on a thread, with a faster tick and faster retries."""
     monkeypatch.setattr("bitfleet._gateway.service._TICK_S", 0.05)
     monkeypatch.setattr("bitfleet._gateway.inputs.device_frames._MAX_SILENT_TICKS", 600)
-    monkeypatch.setattr("bitfleet._gateway.connection._RETRY_S", (0.05, 0.2))
+    monkeypatch.setattr("bitfleet._edge.service.connection._RETRY_S", (0.05, 0.2))
 
     @contextmanager
     def running(broker, toml="", *, online=True, **settings):

@@ -15,9 +15,10 @@ from bitfleet._edge import blob
 from bitfleet._edge.blob.versions import version_of
 from bitfleet._edge.inference.novelty import Exemplars
 from bitfleet._edge.link.codec import PayloadCodec
+from bitfleet._edge.link.device_names import glob_matcher
 from bitfleet._edge.link.envelope import wrap
 from bitfleet._edge.link.frames import Frame, FrameKind, pack_frame
-from bitfleet._gateway.config import Config, glob_matcher
+from bitfleet._gateway.config import Config
 from bitfleet._gateway.event_log import EventLog
 from bitfleet._gateway.outputs.messages import MessageCodec
 from bitfleet._gateway.routing.catalog import Catalog

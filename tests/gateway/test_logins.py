@@ -239,7 +239,7 @@ def test_commands_that_evict_each_other_on_the_listener_for_devices_say_so(liste
 
 @pytest.mark.parametrize("unacceptable_version", [b"\x20\x02\x00\x01", b""], ids=["rejects MQTT 5", "ignores MQTT 5"])
 def test_an_mqtt_3_broker_that_refuses_the_subscription_is_reported(serve, caplog, monkeypatch, unacceptable_version):
-    monkeypatch.setattr("bitfleet._gateway.connection._MQTT_5_TIMEOUT_S", 0.3)
+    monkeypatch.setattr("bitfleet._edge.service.connection._MQTT_5_TIMEOUT_S", 0.3)
 
     def answer(listener):
         while True:

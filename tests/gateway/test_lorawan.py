@@ -55,7 +55,9 @@ def chirpstack(frame, **overrides):
 
 
 def read(server, message, max_wait_s=0):
-    return NetworkServer(LoRaWANSettings(server, topic="#")).uplink("up", json.dumps(message).encode(), NOW, max_wait_s)
+    return NetworkServer(LoRaWANSettings(server, topic="#"), lambda *_: None).uplink(
+        "up", json.dumps(message).encode(), NOW, max_wait_s
+    )
 
 
 def test_both_servers_are_served_from_two_brokers_even_after_restarts(broker, new_broker, serve):
@@ -90,6 +92,32 @@ def test_both_servers_are_served_from_two_brokers_even_after_restarts(broker, ne
             remote.start()
             broker.start()
         assert gateway.event_log.incidents["skipped"] == 2
+
+
+def test_battery_levels_reach_the_status_from_both_servers_and_survive_a_restart(broker, serve, stack):
+    published = stack.enter_context(broker.listen("bitfleet/#"))
+    toml, sensor = '[[lorawan]]\nserver = "the-things-stack"\n[[lorawan]]\nserver = "chirpstack"', FakeSensor()
+    eui, status_topic = "70b3d57ed0000002", CHIRPSTACK_TOPIC.replace("/up", "/status")
+
+    def report(**fields):
+        broker.publish(status_topic, json.dumps({"deviceInfo": {"devEui": eui}} | fields))
+
+    with serve(broker, toml) as gateway:
+        wait_until(lambda: broker.publish(status_topic, "{") or gateway.event_log.incidents["bad_frame"])
+        report(batteryLevel=88.58268)
+        broker.publish(CHIRPSTACK_TOPIC, json.dumps(chirpstack(sensor.frame())))
+        message = things_stack(sensor.frame(), last_battery_percentage={"f_cnt": 3, "value": 52.569168})
+        broker.publish("v3/app/devices/pump/up", json.dumps(message))
+        wait_for_payloads(published, "status", device="pump", battery=52.6)
+        wait_for_payloads(published, "status", device=eui, battery=88.6)
+    with serve(broker, toml):
+        report()
+        wait_for_payloads(published, "status", device=eui, battery=0)
+        published.clear()
+        report(externalPowerSource=True)
+        assert "battery" not in wait_for_payloads(published, "status", device=eui)[0]
+        broker.publish("v3/app/devices/pump/up", json.dumps(things_stack(sensor.frame(heartbeat_s=60))))
+        wait_for_payloads(published, "status", device="pump", heartbeat_s=60, battery=52.6)
 
 
 def test_qos_0_uplinks_are_spooled_while_the_results_broker_is_down(new_broker, serve, monkeypatch):

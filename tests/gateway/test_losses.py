@@ -51,7 +51,7 @@ def test_frames_that_a_dead_disk_loses_are_an_error_at_the_end(
     broker, serve, line, published, tmp_path, monkeypatch, source
 ):
     monkeypatch.setattr("bitfleet._gateway.spool_writer._MIN_HOLD_S", 0.1)
-    monkeypatch.setattr("bitfleet._gateway.connection._RECEIVE_MAXIMUM", 5)
+    monkeypatch.setattr("bitfleet._edge.service.connection._RECEIVE_MAXIMUM", 5)
     (tmp_path / "spool").touch()
     frames = FakeSensor(OTHER_MODEL).frames(*["run"] * 20)
 
@@ -90,7 +90,7 @@ def test_a_write_that_hangs_fails_the_health_check_and_stops_neither_results_nor
     monkeypatch.setattr(SpoolFile, "write", lambda *_: may_write.wait())
     monkeypatch.setattr("bitfleet._gateway.spool_writer._MIN_HOLD_S", 0.1)
     monkeypatch.setattr("bitfleet._gateway.spool_writer._STUCK_S", 0.2)
-    monkeypatch.setattr("bitfleet._gateway.connection._RECEIVE_MAXIMUM", 6)
+    monkeypatch.setattr("bitfleet._edge.service.connection._RECEIVE_MAXIMUM", 6)
 
     def run():
         with serve(broker) as gateway:

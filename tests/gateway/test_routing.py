@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from models import random_model, random_samples, random_tables
-from rigs import MODEL, OTHER_MODEL, FakeSensor, RouterRig, served_model
+from rigs import MODEL, OTHER_MODEL, FakeSensor, RouterRig, code_of, served_model
 
 from bitfleet._edge.inference.tree import Tree
 from bitfleet._edge.learn.encoder.codebook import fit_codebook
@@ -163,3 +163,11 @@ def test_a_flooding_device_is_rate_limited_and_500_quiet_ones_are_served(caplog)
     rig.event_log.summarise()
     assert [record.levelno for record in caplog.records] == [logging.WARNING] * 6
     assert "4860 in all" in caplog.text
+
+
+def test_each_result_of_a_batch_carries_its_own_codes():
+    rig, sensor, frames = RouterRig(), FakeSensor(), [("walk", "run"), ("fall",)]
+    rig.send("d", *(sensor.frame(*labels) for labels in frames))
+    assert [(result["encoder"], bytes.fromhex(result["codes"])) for result in rig.payloads("class")] == [
+        (f"{sensor.id:04x}", b"".join(code_of(MODEL, label) for label in labels)) for labels in frames
+    ]

@@ -55,8 +55,8 @@ def test_frames_are_published_on_every_topic_and_nothing_is_written_to_disk(
 
 
 def test_payloads_that_the_broker_discards_as_too_large_do_not_stall_the_rest(broker, serve, published, monkeypatch):
-    monkeypatch.setattr("bitfleet._gateway.connection._MAX_PACKET_BYTES", 1000)
-    monkeypatch.setattr("bitfleet._gateway.connection._RECEIVE_MAXIMUM", 5)
+    monkeypatch.setattr("bitfleet._edge.service.connection._MAX_PACKET_BYTES", 1000)
+    monkeypatch.setattr("bitfleet._edge.service.connection._RECEIVE_MAXIMUM", 5)
     monkeypatch.setattr("bitfleet._gateway.inputs.device_frames._MAX_SILENT_TICKS", 15)
     with serve(broker) as gateway:
         broker.publish("bitfleet/a/up", *[bytes(2000)] * 7)

@@ -1,8 +1,15 @@
-"""Notifies systemd of the gateway's status, by the protocol of sd_notify(3)."""
+"""Notifies systemd of a service's status, by the protocol of sd_notify(3)."""
 
 import os
 import socket
+from collections.abc import Iterable
 from contextlib import suppress
+
+
+def report(problems: Iterable[str], *, online: bool, ready: bool) -> None:
+    """Feed the watchdog and set the status line. `systemctl start` waits until the service is ready."""
+    status = "; ".join(["online" if online else "offline", *problems]).replace("\n", " ")
+    notify(*(["READY=1"] if ready else []), "WATCHDOG=1", f"STATUS={status[:1000]}")
 
 
 def notify(*lines: str) -> None:

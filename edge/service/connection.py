@@ -1,4 +1,4 @@
-"""A connection to a broker that reconnects automatically. The gateway's event loop drives paho.
+"""A connection to a broker that reconnects automatically. A service's event loop drives paho.
 
 Each attempt gets a new client, so no packet id or queued message outlives its connection. Only connecting runs on
 another thread, since DNS, TCP and TLS may each block for seconds.
@@ -23,7 +23,7 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from bitfleet._edge.link.broker import KEEPALIVE_S, Broker
-from bitfleet._gateway.event_log import EventLog
+from bitfleet._edge.service.incidents import IncidentLog
 
 _MAX_PACKET_BYTES = 16 << 20  # paho holds several copies of a whole packet in memory
 _RECEIVE_MAXIMUM = 1000
@@ -48,7 +48,7 @@ class Connection:
     persistent = False  # whether the broker keeps the subscriptions, and queues messages, between connections
     will: tuple[str, bytes] | None = None
 
-    def __init__(self, endpoint: Endpoint, purpose: str, event_log: EventLog, wake: Callable[[], None]) -> None:
+    def __init__(self, endpoint: Endpoint, purpose: str, event_log: IncidentLog, wake: Callable[[], None]) -> None:
         self.endpoint, self.event_log, self._wake = endpoint, event_log, wake
         self.name = f"{endpoint.broker} ({purpose})"
         self.client: Client | None = None
@@ -246,4 +246,4 @@ class Connection:
         if flags.is_disconnect_packet_from_server:
             self._failure = f"{self.name} ended the connection: {reason}"
             if reason == "Session taken over":
-                self._failure += "; another gateway has this id, or the listener allows one connection for each login"
+                self._failure += "; another process has this id, or the listener allows one connection for each login"

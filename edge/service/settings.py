@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import math
+import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -22,7 +23,7 @@ class Between(NamedTuple):
     high: float = math.inf
 
 
-def read(path: Path, schema: type[T]) -> T:
+def read_settings(path: Path, schema: type[T]) -> T:
     """Read the file as an instance of `schema`. Relative paths in it are relative to the file's folder."""
     try:
         result: T = _convert(tomllib.loads(path.read_text(encoding="utf-8-sig")), schema, "", path.absolute().parent)
@@ -33,6 +34,19 @@ def read(path: Path, schema: type[T]) -> T:
     except (tomllib.TOMLDecodeError, BitfleetError) as error:
         raise BitfleetError(f"{path}: {error}") from None
     return result
+
+
+def from_table(table: Mapping[str, Any], schema: type[T]) -> T:
+    """Check a table from elsewhere, such as a request, against `schema`. A key whose value is None counts as absent."""
+    result: T = _convert_table({key: value for key, value in table.items() if value is not None}, schema, "", Path())
+    return result
+
+
+def state_folder() -> Path:
+    """Where a service keeps its files, unless its settings name a place."""
+    # Unlike `Path.expanduser`, this does not raise an error for a user with no home folder.
+    state_home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111
+    return Path(os.environ.get("STATE_DIRECTORY") or Path(state_home, "bitfleet"))
 
 
 def _convert(value: Any, kind: Any, key: str, folder: Path) -> Any:

@@ -1,0 +1,1 @@
+"""What the gateway and the console share as services: settings, lasting connections, the log and systemd."""
