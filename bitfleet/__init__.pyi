@@ -15,6 +15,8 @@ from ._firmware_sim.transports import serial_carrier as serial_carrier
 from .boards import check_sensor as check_sensor
 from .encoding import encode as encode
 from .inspection import inspect as inspect
+from .monitoring import console as console
+from .monitoring import history as history
 from .packing import pack as pack
 from .preview import read_data as read_data
 from .recording.recorder import record as record

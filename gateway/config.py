@@ -1,6 +1,5 @@
 """Every setting of the gateway. These classes are the schema of its TOML file: each field is a key."""
 
-import os
 import re
 import socket
 import zlib

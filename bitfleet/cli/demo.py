@@ -1,5 +1,6 @@
 """`bitfleet demo`."""
 
+import math
 import signal
 import sys
 from collections.abc import Iterator
@@ -13,12 +14,27 @@ import typer
 
 from bitfleet.cli.output import JsonFlag, console, emit, say
 
+_SECONDS = 20
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def demo(
-    seconds: Annotated[float, typer.Option(min=0.1, max=86_400, metavar="N", help="How long the devices send.")] = 20,
+    seconds: Annotated[
+        float | None,
+        typer.Option(
+            min=0.1,
+            max=86_400,
+            metavar="N",
+            help=f"How long the devices send. Default: {_SECONDS}, or with --console until Ctrl-C.",
+        ),
+    ] = None,
     devices: Annotated[int, typer.Option(min=1, max=2000, metavar="N", help="The number of devices.")] = 50,
+    with_console: Annotated[
+        bool, typer.Option("--console", help="Show the fleet in a browser, with a week of simulated history.")
+    ] = False,
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Where --console serves its page. Port 0 is any that is free.")
+    ] = "127.0.0.1:0",
     save_data: Annotated[
         Path | None, typer.Option(metavar="FILE.npz", help="Only save the recordings, for use with other commands.")
     ] = None,
@@ -35,8 +51,20 @@ def demo(
         else:
             say(f"Wrote {save_data}: Burns et al., 2018, under BSD-3-Clause")
         return
-    print_line = partial(say, stderr=as_json)
-    with _interrupt_once(), demo_fleet(devices, seconds, print_line, console(stderr=as_json).status) as fleet:
+    print_line, busy = partial(say, stderr=as_json), console(stderr=as_json).status
+    if with_console:
+        from bitfleet.demo.console import demo_console
+
+        with _interrupt_once(), demo_console(devices, listen, print_line, busy) as (service, send):
+            with suppress(KeyboardInterrupt):
+                print_line(f"Open this link, and press Ctrl-C here when you have finished: {service.first_link}")
+                if as_json:
+                    emit({"link": service.first_link, "store": service.config.store})
+                    sys.stdout.flush()
+                send(seconds or math.inf)
+            _ignore_stop_signals()
+        return
+    with _interrupt_once(), demo_fleet(devices, seconds or _SECONDS, print_line, busy) as fleet:
         with suppress(KeyboardInterrupt):
             show(fleet, stderr=as_json)
         _ignore_stop_signals()

@@ -10,7 +10,7 @@ import typer
 
 from bitfleet import serving
 from bitfleet.cli.options import with_options
-from bitfleet.cli.output import say
+from bitfleet.cli.output import say, start_logging
 from bitfleet.options.gateway import GatewayKeywords
 
 
@@ -28,8 +28,6 @@ def gateway(
 ) -> None:
     """Turn frames from MQTT, serial ports and LoRaWAN into labels, states and events on MQTT."""
     import gc
-    import logging
-    import os
 
     models = [*(model or ()), *(more_models or ())]
     if check:
@@ -37,9 +35,7 @@ def gateway(
         for line in (*plan, *(f"note: {warning}" for warning in warnings), "The configuration is valid."):
             say(line)
         return
-    timestamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "  # journald adds its own
-    logging.basicConfig(format=f"{timestamp}%(levelname)s %(message)s")
-    logging.getLogger("bitfleet").setLevel(logging.INFO)
+    start_logging()
     with _dedicated_process():
         service = serving.gateway(*models, **options)
         gc.freeze()  # otherwise each full collection visits all of numba's objects, and delays frames by tens of ms

@@ -1,6 +1,8 @@
 """Printing for the commands. Results go to standard output and notes to standard error, always as plain text."""
 
 import json
+import logging
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -40,3 +42,10 @@ def note(*lines: str) -> None:
     """Print lines that are not part of the result, on standard error."""
     for line in lines:
         say(line, stderr=True)
+
+
+def start_logging() -> None:
+    """Send a service's log to standard error."""
+    timestamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "  # journald adds its own
+    logging.basicConfig(format=f"{timestamp}%(levelname)s %(message)s")
+    logging.getLogger("bitfleet").setLevel(logging.INFO)

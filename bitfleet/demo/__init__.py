@@ -6,9 +6,10 @@ seglearn and rounded to 16 bits. Their licence is in watch_LICENSE.txt.
 
 import filecmp
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
+from typing import TypeAlias
 
 from bitfleet._edge.blob import image, load
 from bitfleet._edge.errors import BitfleetError
@@ -25,6 +26,12 @@ from bitfleet.demo.broker import HOST, running_broker
 from bitfleet.launch import PYTHON, child_process, log_tail, running_gateway
 
 RECORDINGS = Path(__file__).with_name("watch_demo.npz")
+GATEWAY_ID = "demo"
+
+Say: TypeAlias = Callable[[str], object]
+"""Called with each line of progress."""
+Busy: TypeAlias = Callable[[str], AbstractContextManager[object]]
+"""Gives the context in which a slow step runs."""
 
 _POLICY = Policy("compact", per_frame=8, period_s=2.0)
 # The user's credentials are for their own broker, so the demo's gateway must not inherit them.
@@ -42,22 +49,19 @@ def save_recordings(path: Path) -> None:
 
 
 @contextmanager
-def demo_fleet(
-    devices: int, seconds: float, say: Callable[[str], object], busy: Callable[[str], AbstractContextManager[object]]
-) -> Iterator[LiveFleet]:
-    """A fleet that is ready to `run`. Leaving the block stops the broker and the gateway, and removes their files.
+def demo_services(training: Sequence[str], settings: str, say: Say, busy: Busy) -> Iterator[tuple[Path, Broker]]:
+    """Train with these options, and run a broker and a gateway with these settings. Yields the model and the broker.
 
-    `say` is called with each line of progress, and `busy` gives the context in which a slow step runs.
+    Leaving the block stops both, and removes the folder that the model is in.
     """
-    fleet = FleetSpec(devices, seconds / 3600, policy=_POLICY)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bitfleet-demo-")))
         broker_name, port = stack.enter_context(running_broker(folder))
-        blob, broker, topics = folder / "exercise.bfm", Broker(HOST, port), Topics()
+        blob, broker = folder / "exercise.bfm", Broker(HOST, port)
 
         say("Training on shoulder exercises recorded by smartwatches (Burns et al., 2018).")
         with busy("This takes up to a minute."):
-            _train(blob)
+            _train(blob, training)
         model = load(blob)
         signal = model.encoder.signal
         say(
@@ -65,22 +69,30 @@ def demo_fleet(
             f"{2 * signal.window * signal.n_channels:,}-byte window into {model.code_bytes} bytes."
         )
 
-        arguments = ["--model", blob, "--broker", broker, "--id", "demo", "--metrics", "off"]
+        (config := folder / "gateway.toml").write_text(settings)
+        arguments = ["--config", config, "--model", blob, "--broker", broker, "--id", GATEWAY_ID, "--metrics", "off"]
         stack.enter_context(running_gateway(arguments, folder, environment=_NO_CREDENTIALS))
-        held_out = read_for(model, [RECORDINGS], labelled=True)
-        live_fleet = LiveFleet(model, held_out, fleet, stack.enter_context(mqtt_carrier(broker)), "watch-")
-        stack.enter_context(live_fleet.subscribed(broker, topics))
-        say(
-            f"The gateway is up, on {broker_name}. Devices replay people held out of training, at ten times real speed."
-        )
-        say(f"Listen in with: mosquitto_sub -h {HOST} -p {port} -v -t '{topics.all_results}'")
-        yield live_fleet
+        say(f"The gateway is up, on {broker_name}.")
+        yield blob, broker
 
 
-def _train(blob: Path) -> None:
+@contextmanager
+def demo_fleet(devices: int, seconds: float, say: Say, busy: Busy) -> Iterator[LiveFleet]:
+    """A fleet that is ready to `run`."""
+    fleet, topics = FleetSpec(devices, seconds / 3600, policy=_POLICY), Topics()
+    with demo_services(["--bits", "32", "--compact"], "", say, busy) as (blob, broker), mqtt_carrier(broker) as carrier:
+        model = load(blob)
+        live_fleet = LiveFleet(model, read_for(model, [RECORDINGS], labelled=True), fleet, carrier, "watch-")
+        with live_fleet.subscribed(broker, topics):
+            say("Devices replay people held out of training, at ten times real speed.")
+            say(f"Listen in with: mosquitto_sub -h {HOST} -p {broker.port} -v -t '{topics.all_results}'")
+            yield live_fleet
+
+
+def _train(blob: Path, options: Sequence[str]) -> None:
     """Train in a child process, which Ctrl-C can stop at once. In this process it would wait for numba to compile."""
     log = blob.with_name("train.log")
-    command = [*PYTHON, "-m", "bitfleet", "train", str(RECORDINGS), "-o", str(blob), "--bits", "32", "--compact"]
+    command = [*PYTHON, "-m", "bitfleet", "train", str(RECORDINGS), "-o", str(blob), *options]
     with ExitStack() as stack:
         if THREADS > 1:
             stack.enter_context(

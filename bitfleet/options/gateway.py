@@ -10,6 +10,7 @@ from bitfleet._gateway.defaults import DEFAULT_METRICS
 from bitfleet.options.keywords import Help
 
 BROKER_HELP = Help(None, "URL", f"The MQTT broker. Use mqtts:// for TLS. Default: {DEFAULT_URL}.")
+CONFIG_HELP = Help(None, "FILE", "A TOML file of settings. Other options override it.")
 
 
 class TopicKeywords(TypedDict, total=False):
@@ -27,7 +28,7 @@ class WatchKeywords(TopicKeywords, total=False):
 class GatewayKeywords(BrokerKeywords, total=False):
     """The config file, and the settings that override it."""
 
-    config: Annotated[str | Path | None, Help(None, "FILE", "A TOML file of settings. Other options override it.")]
+    config: Annotated[str | Path | None, CONFIG_HELP]
     serial: Annotated[
         str | Path | Iterable[str | Path] | None,
         Help(None, "PORT", "A serial port to read frames from. May be repeated.", repeated=True),

@@ -20,7 +20,7 @@ from dataclasses import replace
 from bitfleet.data import read_training
 from bitfleet._edge.learn.encoder.codebook import fit_codebook
 
-def train(path):
+def train(path, options):
     model, data = bitfleet.load(blob), read_training([bitfleet.demo.RECORDINGS])
     codebook = fit_codebook(model.encode(data.windows), model.bits, data.recordings, 1000)
     bitfleet.save(replace(model, codebook=codebook), path)

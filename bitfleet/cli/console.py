@@ -1,0 +1,26 @@
+"""`bitfleet console`"""
+
+from typing import Annotated, Literal, Unpack
+
+import typer
+
+from bitfleet import monitoring
+from bitfleet.cli.options import with_options
+from bitfleet.cli.output import say, start_logging
+from bitfleet.options.console import ConsoleKeywords
+
+
+@with_options
+def console(
+    link: Annotated[
+        Literal["admin", "viewer"] | None, typer.Option(help="Only print a new link that signs in with this role.")
+    ] = None,
+    **options: Unpack[ConsoleKeywords],
+) -> None:
+    """Keep the fleet's history, raise alarms and teach models, in a browser."""
+    service = monitoring.console(**options)
+    if link:
+        say(service.link(link))
+    else:
+        start_logging()
+        service.run(say)

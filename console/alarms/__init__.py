@@ -1,0 +1,1 @@
+"""Rules, the alarms that they raise, and the messages that tell people of them."""

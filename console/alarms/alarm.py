@@ -1,0 +1,34 @@
+"""One alarm, and its row in the store."""
+
+from dataclasses import asdict, dataclass
+from typing import Literal, TypeAlias
+
+from bitfleet._console.store import tables
+from bitfleet._console.store.writes import Writes
+
+Stage: TypeAlias = Literal["new", "told", "over", "done"]
+"""An alarm waits for the message that it has opened while it is new, and for the one that it is over while that."""
+
+
+@dataclass(slots=True)
+class Alarm:
+    """These fields are the keys of an alarm in the API."""
+
+    id: int
+    rule: int
+    kind: str
+    subject: str
+    """The name of a device or a gateway, or the part of the console that has a problem."""
+    text: str
+    opened: float
+    cleared: float | None = None
+    """When its trouble last ended."""
+    closed: float | None = None
+    acknowledged: float | None = None
+    acknowledged_by: str | None = None
+    count: int = 1
+    """How many times its trouble has begun."""
+    stage: Stage = "new"
+
+    def save(self, writes: Writes) -> None:
+        writes.put(tables.alarms, id=self.id, stage=self.stage, closed=self.closed, fields=asdict(self))

@@ -1,0 +1,134 @@
+"""Reads the payloads of docs/topics.md. Any client may have written one, so a bad value raises one of `MALFORMED`.
+
+The fields that release 0.1.0 did not publish may be absent.
+"""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from bitfleet._console.history import windows
+from bitfleet._console.history.days import END_OF_TIME
+
+Fields: TypeAlias = dict[str, Any]
+
+MALFORMED = ValueError, TypeError, LookupError, OverflowError, struct.error
+_MAX_TEXT = 500
+_MAX_HEARTBEAT_S = 7 * 86_400
+_MAX_SCORE = windows.NO_SCORE - 1
+
+
+@dataclass(slots=True)
+class Status:
+    online: bool = True
+    last_seen: float = 0.0
+    gateway: str = ""
+    problem: str | None = None
+    battery: float | None = None
+    via: str = ""
+    rssi: float | None = None
+    snr: float | None = None
+    spreading_factor: float | None = None
+    frames: int = 0
+    lost: int = 0
+    reboots: int = 0
+    interval_s: float = 0.0
+    heartbeat_s: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    label: str
+    unfamiliar: bool
+    since: float
+
+
+class Result(NamedTuple):
+    """The result for one frame. `windows` has each one's time in ms, label, confidence, novelty and code."""
+
+    version: int
+    encoder: int
+    seq: int
+    boot: int
+    flags: int
+    windows: list[tuple[int, str, int, int, bytes]]
+
+
+def text(value: object) -> str:
+    """A name or a label as it is stored. PostgreSQL's text cannot hold NUL, so its symbol stands in."""
+    if not isinstance(value, str | int | float):
+        raise TypeError("a name must be text or a number")
+    return str(value)[:_MAX_TEXT].replace("\0", "\N{SYMBOL FOR NULL}")
+
+
+def number(value: Any, low: float = 0, high: float = END_OF_TIME - 1e7) -> float:
+    if not low <= value <= high:
+        raise ValueError(f"{value} is out of range")
+    return float(value)
+
+
+def _optional(value: Any, low: float, high: float) -> float | None:
+    return None if value is None else number(value, low, high)
+
+
+def read_status(fields: Fields) -> Status:
+    link = dict(fields.get("link") or {})
+    return Status(
+        online=fields["status"] == "online",
+        last_seen=number(fields["last_seen"]),
+        gateway=text(fields["gateway"]),
+        problem=text(fields["problem"]) if fields.get("problem") else None,
+        battery=_optional(fields.get("battery"), 0, 100),
+        via=text(link.get("via", "")),
+        rssi=_optional(link.get("rssi"), -1e9, 1e9),
+        snr=_optional(link.get("snr"), -1e9, 1e9),
+        spreading_factor=_optional(link.get("spreading_factor"), 0, 99),
+        frames=int(number(fields.get("frames", 0))),
+        lost=int(number(fields.get("lost", 0))),
+        reboots=int(number(fields.get("reboots", 0))),
+        interval_s=number(fields.get("interval_s") or 0),
+        heartbeat_s=min(int(number(fields.get("heartbeat_s") or 0)), _MAX_HEARTBEAT_S),
+    )
+
+
+def read_state(fields: Fields) -> State:
+    """The state in a state's payload, or in an event's."""
+    label = text(fields["label"])
+    return State(label, bool(fields.get("unfamiliar", label == "unknown")), number(fields["since"]))
+
+
+def read_version(fields: Fields) -> int:
+    """A model's version as a number, or 0 if there is none."""
+    return int(fields.get("version") or "0", 16) & 0xFFFFFFFF
+
+
+def read_result(fields: Fields) -> Result:
+    get = fields.get
+    columns: Sequence[Sequence[Any]]
+    if "labels" in fields:
+        nothing = [None] * len(fields["labels"])
+        columns = fields["times"], fields["labels"], get("confidences") or nothing, get("novelties") or nothing
+    else:
+        columns = (fields["time"],), (fields["label"],), (get("confidence"),), (get("novelty"),)
+    codes, count = bytes.fromhex(get("codes", "")), len(columns[0])
+    if not 0 < count < 256 or len(codes) % count:
+        raise ValueError("a result has 1 to 255 windows, whose codes are of one length")
+    size = len(codes) // count
+    flags = (
+        windows.UNCERTAIN * bool(get("time_uncertain"))
+        | windows.DUPLICATE * bool(get("duplicate"))
+        | windows.SATURATED * bool(get("saturated"))
+    )
+    rows = [
+        (
+            round(1000 * number(time)),
+            text(label),
+            windows.NO_SCORE if confidence is None else round(number(confidence, 0, 1) * windows.CONFIDENCE_UNITS),
+            windows.NO_SCORE if novelty is None else min(round(number(novelty) * windows.NOVELTY_UNITS), _MAX_SCORE),
+            codes[size * index : size * (index + 1)],
+        )
+        for index, (time, label, confidence, novelty) in enumerate(zip(*columns, strict=True))
+    ]
+    encoder, seq, boot = int(get("encoder", "0"), 16) & 0xFFFF, fields["seq"] & 0xFFFF, fields["boot"] & 0xFF
+    return Result(read_version(fields), encoder, seq, boot, flags, rows)

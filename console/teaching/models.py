@@ -1,0 +1,189 @@
+"""The models in the gateway's folder: their versions, and the candidates that are taught from people's labels.
+
+A candidate stays in the store until it is made live, so no gateway can load it, and it publishes nothing.
+"""
+
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import delete, insert, select, update
+
+from bitfleet._console.fleet import Fleet, NotFoundError
+from bitfleet._console.store.tables import annotations, candidates, series
+from bitfleet._console.store.writes import Writes
+from bitfleet._console.teaching.children import Children
+from bitfleet._console.teaching.examples import write_examples
+from bitfleet._edge.errors import BitfleetError
+
+_WORKER = "bitfleet._console.teaching.worker"
+
+
+@dataclass
+class ModelFile:
+    path: Path
+    stamp: object
+    """Changes whenever the file or its folder of versions does."""
+    versions: list[dict[str, Any]] = field(default_factory=list)
+    """As in `bitfleet models --json`, newest first."""
+    error: str | None = None
+
+    @property
+    def current(self) -> dict[str, Any] | None:
+        return next((version for version in self.versions if version["current"]), None)
+
+
+@dataclass
+class Progress:
+    model: str
+    stage: str = "Gathering the labelled codes"
+    done: float = 0.05
+    error: str | None = None
+
+
+class Models:
+    def __init__(self, folder: Path | None, writes: Writes, fleet: Fleet) -> None:
+        self.folder, self._writes, self._database, self._fleet = folder, writes, writes.database, fleet
+        self.files: dict[str, ModelFile] = {}
+        self.progress: Progress | None = None  # of the teaching that is going on, or that has failed
+        self._children, self._busy, self._refreshing = Children(), threading.Lock(), threading.Lock()
+
+    @property
+    def classes(self) -> list[str]:
+        currents = filter(None, (file.current for file in self.files.values()))
+        return sorted({str(label) for current in currents for label in current["classes"]})
+
+    def close(self) -> None:
+        """Stop any teaching, and wait until it has cleaned up."""
+        self._children.close()
+        with self._busy:
+            pass
+
+    def refresh(self) -> None:
+        """List again the versions of each file that has changed."""
+        with self._refreshing:
+            files = {}
+            for path in sorted(self.folder.absolute().glob("[!.]*.[bB][fF][mM]")) if self.folder else ():
+                file, stamp = self.files.get(path.stem), _stamp(path)
+                if file is None or file.stamp != stamp:
+                    file = ModelFile(path, stamp)
+                    try:
+                        file.versions = self._children.run("bitfleet", "models", "--json", path)["versions"]
+                    except BitfleetError as error:
+                        file.error = str(error)
+                files[path.stem] = file
+            self.files = files
+
+    def candidate(self, name: str) -> dict[str, Any] | None:
+        """The report on the model's candidate."""
+        with self._database.reading() as connection:
+            report: dict[str, Any] | None = connection.scalar(select(candidates.c.fields).where(_is_candidate(name)))
+        return report
+
+    def untaught(self, name: str) -> list[Any]:
+        """The annotations that the live version can learn from and has not: each one's id, series, label and count."""
+        if (current := self._file(name).current) is None:
+            return []
+        with self._database.reading() as connection:
+            installed = select(candidates.c.fields).filter_by(model=name, blob=None)
+            reports = {report["version"]: report for report in connection.scalars(installed)}
+            query = (
+                select(
+                    annotations.c.id, annotations.c.series, annotations.c.label, annotations.c["count"].label("size")
+                )
+                .join(series, series.c.id == annotations.c.series)
+                .where(series.c.model == name, annotations.c.encoder == current["encoder_id"])
+            )
+            rows = connection.execute(query.where(annotations.c.label.is_not(None))).all()
+        taught, version = set[int](), current["version"]
+        while report := reports.pop(version, None):
+            taught, version = taught | set(report["annotations"]), report["base"]
+        return [row for row in rows if row.id not in taught]
+
+    def teach(self, name: str) -> None:
+        """Start to teach a candidate. `progress` follows it."""
+        if not (ids := [row.id for row in self.untaught(name)]):
+            raise BitfleetError("there are no new labels for this model; label an episode or a stretch of a timeline")
+        self._acquire()
+        self.progress = Progress(name)
+        threading.Thread(target=self._teach, args=(self.progress, ids), name="teaching").start()
+
+    def discard(self, name: str) -> None:
+        with self._database.writing() as connection:
+            connection.execute(delete(candidates).where(_is_candidate(name)))
+
+    def make_live(self, name: str, version: str) -> None:
+        """Put the candidate, or an earlier version, in the model's file. The version that it replaces is kept."""
+        path = self._file(name).path
+        with self._database.reading() as connection:
+            row = connection.execute(select(candidates).where(_is_candidate(name))).first()
+        self._acquire()
+        with self._working() as folder:
+            if row and row.fields["version"] == version:
+                (folder / "candidate").write_bytes(row.blob)
+                self._children.run(_WORKER, "install", folder / "candidate", path, row.fields["base"])
+                with self._database.writing() as connection:
+                    connection.execute(update(candidates).filter_by(id=row.id).values(blob=None))
+            else:
+                self._children.run("bitfleet", "models", "--json", f"--use={version}", path)
+        self.refresh()
+
+    def _teach(self, progress: Progress, ids: list[int]) -> None:
+        name = progress.model
+        try:
+            with self._working() as folder:
+                with self._writes.lock:
+                    known = self._fleet.series.items()
+                    devices = {number: device.name for number, (device, each) in known if each.model == name}
+                write_examples(folder / "examples.npz", self._database, ids, devices)
+                progress.stage, progress.done = "Opening the model", 0.15
+
+                def advance(line: dict[str, Any]) -> None:
+                    progress.stage, progress.done = line.get("stage", "Saving"), line.get("done", 1.0)
+
+                files = self._file(name).path, folder / "examples.npz", folder / "candidate"
+                report = self._children.run(_WORKER, "teach", *files, on_line=advance)
+                fields, blob = report | {"annotations": ids, "created": time.time()}, files[2].read_bytes()
+                with self._database.writing() as connection:
+                    connection.execute(delete(candidates).where(_is_candidate(name)))
+                    connection.execute(insert(candidates), {"model": name, "fields": fields, "blob": blob})
+                self.progress = None
+        except Exception as error:  # noqa: BLE001 (the page must learn of any failure, or its bar would never end)
+            progress.error = str(error)
+
+    def _file(self, name: str) -> ModelFile:
+        if name not in self.files:
+            raise NotFoundError(f"there is no model called {name} in the console's folder of models")
+        return self.files[name]
+
+    def _acquire(self) -> None:
+        if not self._busy.acquire(blocking=False):
+            raise BitfleetError("a model is being taught or replaced; wait until that has finished")
+
+    @contextmanager
+    def _working(self) -> Iterator[Path]:
+        """A temporary folder for the work that `_acquire` has admitted."""
+        try:
+            with tempfile.TemporaryDirectory(prefix="bitfleet-") as folder:
+                yield Path(folder)
+        finally:
+            self._busy.release()
+
+
+def _is_candidate(name: str) -> Any:
+    """A row keeps its blob until it is made live. After that it only records which labels its version has learnt."""
+    return (candidates.c.model == name) & candidates.c.blob.is_not(None)
+
+
+def _stamp(path: Path) -> object:
+    stamps = []
+    for each in path, path.with_name(f"{path.name}.versions"):
+        with suppress(OSError):
+            status = each.stat()
+            stamps.append((status.st_ino, status.st_ctime_ns))
+    return stamps

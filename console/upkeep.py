@@ -1,0 +1,92 @@
+"""The slow work, on a thread of its own: merging the journal, pruning, summarising episodes and comparing devices."""
+
+import logging
+import threading
+import time
+from itertools import islice
+
+from threadpoolctl import threadpool_limits
+
+from bitfleet._console.departures import odd_codes, odd_totals
+from bitfleet._console.history.blocks import journal_size, merge_journal
+from bitfleet._console.history.days import HOUR_S
+from bitfleet._console.history.reader import History
+from bitfleet._console.history.retention import prune
+from bitfleet._console.site import UPKEEP, Site
+from bitfleet._console.store.database import StoreError
+from bitfleet._console.teaching.episodes import summarise_episodes
+
+_PERIOD_S = 1.0
+# Every reader goes through the whole journal, so it is merged at this size, or else once an hour.
+_JOURNAL_WINDOWS, _JOURNAL_ROWS = 100_000, 1000
+_JOURNAL_WINDOWS_PER_MB = 2000  # keeps the journal to about a twentieth of a small store
+_COMPARED_AT_ONCE = 25
+
+
+class Upkeep:
+    def __init__(self, site: Site) -> None:
+        self._site, self._merged_at = site, time.monotonic()
+        self._max_windows = min(_JOURNAL_WINDOWS, round(_JOURNAL_WINDOWS_PER_MB * site.config.keep.megabytes))
+        self._today = site.calendar.day_of(time.time())
+
+    def run(self, stopping: threading.Event) -> None:
+        incidents = self._site.incidents
+        with threadpool_limits(1):  # the other cores are the gateway's
+            while not stopping.wait(_PERIOD_S):
+                try:
+                    self.run_once(time.time())
+                    incidents.clear_problem(UPKEEP)
+                except StoreError as error:
+                    incidents.problem(UPKEEP, "store_failed", str(error))
+                except Exception as error:  # a damaged block must not stop new results from being stored
+                    if UPKEEP not in incidents.problems:
+                        logging.getLogger("bitfleet.console").exception("upkeep failed")
+                    incidents.problem(UPKEEP, "upkeep_failed", f"the history cannot be kept in order: {error!r}")
+
+    def run_once(self, now: float) -> None:
+        site = self._site
+        site.models.refresh()
+        with site.database.reading() as connection:
+            rows, windows = journal_size(connection)
+        if windows >= self._max_windows or rows >= _JOURNAL_ROWS or time.monotonic() - self._merged_at >= HOUR_S:
+            self.merge(now)
+        summarise_episodes(site.database, now)
+        self._compare(now)
+
+    def merge(self, now: float) -> None:
+        """Merge all that the journal holds, and prune."""
+        site = self._site
+        with site.database.reading() as connection:
+            _, windows = journal_size(connection)
+        for _ in range(0, windows, 2 * _JOURNAL_WINDOWS):
+            merge_journal(site.database, site.calendar, 2 * _JOURNAL_WINDOWS)
+        prune(site.database, site.config.keep, now)
+        self._merged_at = time.monotonic()
+
+    def _compare(self, now: float) -> None:
+        """Compare some of the series that have had another hour of windows, or have not been compared today."""
+        site = self._site
+        with site.lock:
+            if self._today != (today := site.calendar.day_of(now)):
+                self._today = today
+                for _, series in site.fleet.series.values():
+                    series.compared = None
+            stale = (
+                (device, series, series.newest)
+                for device, series in site.fleet.series.values()
+                if series.compared is None or abs(series.newest - series.compared) >= HOUR_S
+            )
+            due = list(islice(stale, _COMPARED_AT_ONCE))
+        if not due:
+            return
+        site.writes.commit()
+        history = History(site.database, [series.id for _, series, _ in due])
+        for device, series, newest in due:
+            series.compared = newest
+            found = odd_totals(history, series, today), odd_codes(history, series)
+            if found != (series.odd_totals, series.odd_codes):
+                with site.lock:
+                    series.odd_totals, series.odd_codes = found
+                    series.odd_codes_since = (series.odd_codes_since or newest - HOUR_S) if series.odd_codes else None
+                    site.fleet.save_series(device, series)
+                    site.alarms.check(device, now, now)

@@ -1,0 +1,109 @@
+"""The fleet as a list: trouble first, filtered, and a page at a time."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from operator import itemgetter
+from typing import Any
+
+from bitfleet._console.alarms.alarm import Alarm
+from bitfleet._console.alarms.rules import KINDS, LOW_BATTERY
+from bitfleet._console.fleet import Device, Fleet
+from bitfleet._console.site import Site
+from bitfleet._console.web.requests import Call
+from bitfleet._edge.errors import BitfleetError
+
+VIEWS = "all", "attention", "silent", "unfamiliar", "battery"
+
+# What each filter's value is matched against
+_FILTERS: dict[str, Callable[[Device], Sequence[str]]] = {
+    "state": lambda device: [series.state.label for series in device.series.values() if series.state],
+    "version": lambda device: [series.version_text for series in device.series.values()],
+    "link": lambda device: [device.status.via],
+    "gateway": lambda device: [device.status.gateway],
+}
+
+
+@dataclass
+class FleetList:
+    devices: list[dict[str, Any]]
+    total: int  # that match
+    counts: Counter[str]  # of all devices, by view
+    states: Counter[str]  # of the devices that are heard and familiar, by label
+    choices: dict[str, list[str]]  # for each filter
+
+
+def alarms_by_device(site: Site) -> dict[str, list[Alarm]]:
+    by_device: dict[str, list[Alarm]] = {}
+    for alarm in site.alarms.open:
+        if KINDS[alarm.kind].find:
+            by_device.setdefault(alarm.subject, []).append(alarm)
+    return by_device
+
+
+def presence(fleet: Fleet, device: Device) -> str:
+    """While its gateway is offline, a device's own status may be out of date."""
+    if device.is_removed:
+        return "removed"
+    return "no gateway" if not fleet.gateway_of(device).online else "online" if device.status.online else "offline"
+
+
+def describe(fleet: Fleet, device: Device, alarms: Sequence[Alarm]) -> dict[str, Any]:
+    """A device as the API gives it, and as the templates take it."""
+    status = asdict(device.status)
+    del status["online"]
+    models = [
+        {"model": series.model, "version": series.version_text, "normal": series.is_excused}
+        | (asdict(series.state) if series.state else {"label": None, "unfamiliar": False, "since": None})
+        for series in device.series.values()
+    ]
+    described = {"device": device.name, "status": presence(fleet, device), "models": models}
+    return described | status | {"alarms": list(map(asdict, alarms))}
+
+
+def list_fleet(call: Call, offset: int, limit: int) -> FleetList:
+    site, view, words = call.site, call.text("view") or "all", (call.text("q") or "").casefold().split()
+    if view not in VIEWS:
+        raise BitfleetError(f"view must be one of {', '.join(VIEWS)}")
+    filters = [(values, wanted) for name, values in _FILTERS.items() if (wanted := call.text(name))]
+    counts, states, matches = Counter[str](), Counter[str](), []
+    with site.lock:
+        fleet, alarms = site.fleet, alarms_by_device(site)
+        devices = [device for device in fleet.devices.values() if not device.is_removed]
+        for device in devices:
+            views, own_alarms = _views(fleet, device, states), alarms.get(device.name, ())
+            if views or own_alarms or device.status.problem:
+                views.append("attention")
+                counts.update(views)
+            if view != "all" and view not in views:
+                continue
+            if (words and not _has_words(device, words)) or any(want not in values(device) for values, want in filters):
+                continue
+            rank = 2 if not views else 0 if any(alarm.acknowledged is None for alarm in own_alarms) else 1
+            matches.append((rank, device.name.casefold(), device))
+        matches.sort(key=itemgetter(0, 1))
+        shown = [
+            describe(fleet, device, alarms.get(device.name, ())) for *_, device in matches[offset : offset + limit]
+        ]
+        choices = {name: sorted({*filter(None, (v for d in devices for v in of(d)))}) for name, of in _FILTERS.items()}
+    counts["all"] = len(devices)
+    return FleetList(shown, len(matches), counts, states, choices)
+
+
+def _views(fleet: Fleet, device: Device, states: Counter[str]) -> list[str]:
+    """The views of particular trouble that a device is in. A device that is heard is also counted in `states`."""
+    status = device.status
+    views = ["battery"] if status.battery is not None and status.battery <= LOW_BATTERY else []
+    if presence(fleet, device) != "online":
+        return [*views, "silent"]
+    for series in device.series.values():
+        if series.episode is not None and "unfamiliar" not in views:
+            views.append("unfamiliar")
+        elif series.state and not series.state.unfamiliar:
+            states[series.state.label] += 1
+    return views
+
+
+def _has_words(device: Device, words: Sequence[str]) -> bool:
+    text = " ".join([device.name, *device.series, *_FILTERS["state"](device), device.status.problem or ""]).casefold()
+    return all(word in text for word in words)
