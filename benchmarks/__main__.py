@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-WITHOUT_DATA = "commands", "shapes", "reading", "gateway"
+WITHOUT_DATA = "commands", "shapes", "reading", "gateway", "console"
 WITH_DATA = "speed", "counted", "borders", "fleet"
 
 

@@ -18,7 +18,7 @@ HOUR_S, DAY_S = 3600, 86_400
 _ASKEW = "askew"
 _BOUT_WINDOWS = 25, 50
 _TURNED_AXES = [1, 2, 0, 4, 5, 3]
-_UNFAMILIAR_SHARE = 0.4  # of the untaught and the askew windows, the share that is replayed: the least familiar
+_UNFAMILIAR_SHARE = 0.3  # of the untaught and the askew windows, the share that is replayed: the least familiar
 
 
 def repertoire(model: Model, data: Dataset) -> dict[str, Codes]:

@@ -62,8 +62,8 @@ def _label(rule: Rule, device: Device, _is_open: bool) -> str | None:
 
 
 def _unfamiliar(_rule: Rule, device: Device, _is_open: bool) -> str | None:
-    models = [series.model for series in device.series.values() if series.episode is not None]
-    return f"It is doing something that the model {models[0]} does not know" if models else None
+    has_episode = any(series.episode is not None for series in device.series.values())
+    return "Its model does not recognise what it is doing" if has_episode else None
 
 
 def _problem(_rule: Rule, device: Device, _is_open: bool) -> str | None:

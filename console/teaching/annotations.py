@@ -69,8 +69,12 @@ class Annotations:
             )
         with self._database.writing() as connection:
             connection.execute(insert(annotations), rows)
-        for number in set(ids) if label is None else ():
-            self._apply_marks(number)
+        if label is None:
+            for number in set(ids):
+                self._apply_marks(number)
+        else:
+            with self._writes.lock:
+                self._fleet.label_id(label)  # which gives it its colour
         return count
 
     def remove(self, number: int) -> None:

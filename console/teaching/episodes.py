@@ -15,7 +15,7 @@ from bitfleet._console.history.reader import History
 from bitfleet._console.history.windows import NOVELTY_UNITS, UNFAMILIAR, decode, encode, thinned
 from bitfleet._console.store.database import Database
 from bitfleet._console.store.tables import annotations, episodes, series
-from bitfleet._edge.arrays import Floats
+from bitfleet._edge.arrays import Floats, Ints
 
 MAX_LISTED = 300
 
@@ -44,10 +44,19 @@ class Group:
     """Episodes of one model and encoder, whose codes are alike."""
 
     model: str
-    encoder: int
-    centre: Floats
-    episodes: list[Episode] = field(default_factory=list)
+    sums: Floats  # of its windows' vectors
+    squares: float = 0.0  # the sum of their mean squares
     labels: Counter[int] = field(default_factory=Counter)  # that its windows were given
+    episodes: list[Episode] = field(default_factory=list)
+    centre: Floats = field(init=False)
+    variance: float = field(init=False)
+
+    def add(self, episode: Episode, points: Floats, labels: Ints) -> None:
+        self.episodes.insert(0, episode)
+        self.labels.update(labels.tolist())
+        self.sums, self.squares = self.sums + points.sum(axis=0), self.squares + np.square(points).mean(axis=1).sum()
+        self.centre = self.sums / self.labels.total()
+        self.variance = self.squares / self.labels.total() - float(np.square(self.centre).mean())
 
 
 def summarise_episodes(database: Database, now: float) -> None:
@@ -86,15 +95,19 @@ def unlabelled_groups(connection: Connection) -> list[Group]:
     groups: dict[tuple[str, int, int], list[Group]] = {}
     for row in reversed(rows):
         windows = decode(row.windows)
-        encoder, mean = int(windows["encoder"][0]), vectors(windows["code"]).mean(axis=0)
-        peers = groups.setdefault((row.model, encoder, len(mean)), [])
-        apart = distances(mean[None], np.array([group.centre for group in peers]).reshape(-1, len(mean)))[0]
-        if apart.min(initial=np.inf) <= _GROUP_RADIUS:
-            group = peers[apart.argmin()]
-            group.centre = group.centre + (mean - group.centre) / (len(group.episodes) + 1)
-        else:
-            peers.append(group := Group(row.model, encoder, mean))
+        points = vectors(windows["code"])
+        peers = groups.setdefault((row.model, int(windows["encoder"][0]), points.shape[1]), [])
+        if (group := _nearest(peers, points)) is None:
+            peers.append(group := Group(row.model, np.zeros(points.shape[1], np.float32)))
         novelty = float(np.median(windows["novelty"])) / NOVELTY_UNITS
-        group.episodes.insert(0, Episode(row.series, row.start, row.end, novelty))
-        group.labels.update(windows["label"].tolist())
+        group.add(Episode(row.series, row.start, row.end, novelty), points, windows["label"])
     return sorted((group for peers in groups.values() for group in peers), key=lambda group: -len(group.episodes))
+
+
+def _nearest(groups: list[Group], points: Floats) -> Group | None:
+    """The group that an episode belongs in. The mean of few windows strays from the centre, so that is allowed for."""
+    if not groups:
+        return None
+    apart = distances(points.mean(axis=0)[None], np.array([group.centre for group in groups]))[0]
+    apart = apart - np.array([group.variance for group in groups]) / len(points)
+    return groups[apart.argmin()] if apart.min() <= _GROUP_RADIUS else None

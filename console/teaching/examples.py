@@ -13,7 +13,7 @@ from bitfleet._console.history.windows import decode, join, thinned
 from bitfleet._console.store.database import Database
 from bitfleet._console.store.tables import annotations
 
-_STORED_SERIES, _STORED_WINDOWS = 100, 500  # of each
+_STORED_SERIES, _STORED_WINDOWS = 100, 100_000  # the labelled series come on top of these
 
 
 def write_examples(file: Path, database: Database, ids: Sequence[int], devices: Mapping[int, str]) -> None:
@@ -31,7 +31,8 @@ def write_examples(file: Path, database: Database, ids: Sequence[int], devices: 
     tried = {*thinned(np.unique(windows["series"]), _STORED_SERIES), *thinned(np.array([*devices]), _STORED_SERIES)}
     history = History(database, series_ids := sorted(map(int, tried)))
     samples = (comparable(history.sample(series, 0, END_OF_TIME), encoder) for series in series_ids)
-    stored = join([thinned(sample, _STORED_WINDOWS) for sample in samples if sample.dtype == windows.dtype])
+    share = _STORED_WINDOWS // len(series_ids)
+    stored = join([thinned(sample, share) for sample in samples if sample.dtype == windows.dtype])
     np.savez(
         file,
         encoder=encoder,
@@ -39,5 +40,6 @@ def write_examples(file: Path, database: Database, ids: Sequence[int], devices: 
         labels=labels,
         devices=windows["series"],
         stored_codes=stored["code"].reshape(len(stored), windows["code"].shape[1]),
-        stored_devices=np.array([devices[series] for series in stored["series"].tolist()], str),
+        stored_devices=np.searchsorted(series_ids, stored["series"]),
+        device_names=[devices[series] for series in series_ids],
     )

@@ -5,7 +5,6 @@ install CANDIDATE.bfm MODEL.bfm VERSION
 """
 
 import json
-import os
 import sys
 from collections import Counter
 from pathlib import Path
@@ -15,7 +14,7 @@ import numpy as np
 
 from bitfleet._console.history.windows import RESERVED_LABELS, UNFAMILIAR_LABEL
 from bitfleet._edge import blob
-from bitfleet._edge.arrays import Array, Codes
+from bitfleet._edge.arrays import Array, Codes, Ints
 from bitfleet._edge.blob import versions
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.inference.model import Model
@@ -31,7 +30,6 @@ def _report(**fields: Any) -> None:
 
 
 def teach(model_file: Path, examples_file: Path, candidate_file: Path) -> None:
-    os.nice(10)  # a gateway on this machine goes first
     (model, data), examples = blob.read(model_file), np.load(examples_file)
     if PayloadCodec(model).encoder_id != examples["encoder"] or model.code_bytes != examples["codes"].shape[1]:
         raise BitfleetError("these labels are on codes from another encoder than the model's")
@@ -46,7 +44,9 @@ def teach(model_file: Path, examples_file: Path, candidate_file: Path) -> None:
         harmed=taught.harmed,
         labelled=_recalls(taught.recorded),
         remembered=_recalls(taught.remembered) if taught.remembered else [],
-        stored=_changes(model, taught.model, examples["stored_codes"], examples["stored_devices"]),
+        stored=_changes(
+            model, taught.model, examples["stored_codes"], examples["stored_devices"], examples["device_names"]
+        ),
     )
 
 
@@ -60,7 +60,7 @@ def _outcomes(model: Model, codes: Codes) -> Array:
     return labels if novelty is None else np.where(novelty > 1, _UNFAMILIAR, labels)
 
 
-def _changes(old: Model, new: Model, codes: Codes, devices: Array) -> dict[str, Any]:
+def _changes(old: Model, new: Model, codes: Codes, devices: Ints, names: Array) -> dict[str, Any]:
     """What the candidate would have changed: the commonest changes of label, and the devices that have most."""
     before, after = _outcomes(old, codes), _outcomes(new, codes)
     changed = before != after
@@ -73,7 +73,7 @@ def _changes(old: Model, new: Model, codes: Codes, devices: Array) -> dict[str, 
         "unfamiliar_before": int((before == _UNFAMILIAR).sum()),
         "unfamiliar_after": int((after == _UNFAMILIAR).sum()),
         "changes": [{"from": was, "to": now, "windows": count} for (was, now), count in pairs.most_common(_LISTED)],
-        "devices": [{"device": device, "share": share} for share, device in shares[:_LISTED]],
+        "devices": [{"device": names[device], "share": share} for share, device in shares[:_LISTED]],
     }
 
 

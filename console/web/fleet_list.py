@@ -79,7 +79,8 @@ def list_fleet(call: Call, offset: int, limit: int) -> FleetList:
                 continue
             if (words and not _has_words(device, words)) or any(want not in values(device) for values, want in filters):
                 continue
-            rank = 2 if not views else 0 if any(alarm.acknowledged is None for alarm in own_alarms) else 1
+            is_new = any(alarm.acknowledged is None for alarm in own_alarms)
+            rank = -4 * is_new - 2 * ("silent" in views or bool(device.status.problem)) - bool(views)
             matches.append((rank, device.name.casefold(), device))
         matches.sort(key=itemgetter(0, 1))
         shown = [

@@ -24,7 +24,7 @@ from bitfleet._console.web.requests import Call, Route
 from bitfleet._edge.errors import BitfleetError
 
 _PER_PAGE = 50
-_LISTED = 20
+_LISTED = 10
 _CHART_DAYS = 14
 _STALE_S = 2  # times such as "5 s ago" change by themselves
 

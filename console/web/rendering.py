@@ -41,7 +41,7 @@ _TEMPLATES = Environment(
 _TEMPLATES.install_null_translations()  # type: ignore[attr-defined]
 _TEMPLATES.globals.update(icon=_icon, url=_url, kinds=KINDS, low_battery=LOW_BATTERY, release=__version__)
 _TEMPLATES.filters.update(
-    duration=duration,
+    duration=lambda seconds: duration(seconds).replace(" ", "\N{NO-BREAK SPACE}"),
     number="{:,}".format,
     percent="{:.0%}".format,
     sentence=lambda text: text[:1].upper() + text[1:],

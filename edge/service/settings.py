@@ -36,9 +36,9 @@ def read_settings(path: Path, schema: type[T]) -> T:
     return result
 
 
-def from_table(table: Mapping[str, Any], schema: type[T]) -> T:
+def from_table(table: dict[str, Any], schema: type[T]) -> T:
     """Check a table from elsewhere, such as a request, against `schema`. A key whose value is None counts as absent."""
-    result: T = _convert_table({key: value for key, value in table.items() if value is not None}, schema, "", Path())
+    result: T = _convert_table(table, schema, "", Path())
     return result
 
 
@@ -56,7 +56,7 @@ def _convert(value: Any, kind: Any, key: str, folder: Path) -> Any:
             raise BitfleetError(f"{key} must be {expected}")
 
     origin, arguments = get_origin(kind), get_args(kind)
-    if origin in (Union, UnionType):  # TOML has no null, so `X | None` is X
+    if origin in (Union, UnionType):  # a null counts as absent, so `X | None` is X
         return _convert(value, arguments[0], key, folder)
     if origin is Annotated:
         number, (low, high) = _convert(value, arguments[0], key, folder), arguments[1]
@@ -84,6 +84,7 @@ def _convert(value: Any, kind: Any, key: str, folder: Path) -> Any:
 
 def _convert_table(table: dict[str, Any], schema: type[Any], parent: str, folder: Path) -> Any:
     kinds = get_type_hints(schema, include_extras=True)
+    table = {name: value for name, value in table.items() if value is not None}
     for name in table:
         if name not in kinds:
             nearest = difflib.get_close_matches(name.lower(), kinds, n=1)

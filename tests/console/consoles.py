@@ -1,0 +1,189 @@
+"""A fake gateway, a console with no broker and no clock, a console's process, and a webhook's receiver."""
+
+import json
+import subprocess
+import sys
+import threading
+import time
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import httpx
+import numpy as np
+from brokers import free_port, wait_until
+
+import bitfleet
+from bitfleet._console.config import Config
+from bitfleet._console.site import open_site
+from bitfleet._console.upkeep import Upkeep
+from bitfleet._console.web import queries
+from bitfleet._edge.link.topics import Topics
+
+DAY, HOUR = 86_400, 3600
+MONDAY = datetime(2026, 3, 2, tzinfo=UTC).timestamp()
+ENCODER, VERSION = "1a2b", "5d41402a"
+BROWSER_OPTIONS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+
+def codes_like(kind, count, seed=0, flips=0.08):
+    """Codes of 64 bits, in hex, that differ from one pattern for each `kind` in a few bits."""
+    pattern = np.random.default_rng(list(kind.encode())).random(64) < 0.5
+    noise = np.random.default_rng(seed).random((count, 64)) < flips
+    return [code.tobytes().hex() for code in np.packbits(pattern ^ noise, axis=1)]
+
+
+class FakeGateway:
+    """Writes the messages of docs/topics.md, and hands each to `publish(topic, payload)`."""
+
+    def __init__(self, publish, name="barn", prefix="bitfleet"):
+        self.publish, self.name, self.topics, self.seqs = publish, name, Topics(prefix), {}
+
+    def result(self, device, time, label="walk", **fields):
+        self.seqs[device] = seq = fields.get("seq", self.seqs.get(device, -1) + 1)
+        payload = {"seq": seq, "boot": 0, "time": time, "label": label, "confidence": 0.9, "novelty": 0.4}
+        payload |= {"version": VERSION, "encoder": ENCODER, "codes": f"{seq:016x}"}
+        self.publish(self.topics.result(device, "m"), json.dumps(payload | fields).encode())
+
+    def windows(self, device, start, count, label="walk", *, step=60, like=None, novelty=0.4, **fields):
+        """Evenly spaced windows, 60 to a frame. Returns the time at which the next is due."""
+        codes = codes_like(like or label, count, seed=int(start))
+        for first in range(0, count, 60):
+            times = [start + step * number for number in range(first, min(first + 60, count))]
+            lists = {"times": times, "labels": [label] * len(times), "novelties": [novelty] * len(times)}
+            self.result(device, times[-1], label, codes="".join(codes[first : first + 60]), **lists, **fields)
+        return start + step * count
+
+    def state(self, device, since, label="walk", **fields):
+        """An event, and the state that follows it."""
+        payload = {"label": label, "unfamiliar": label == "unknown", "since": since, "version": VERSION} | fields
+        for topic in self.topics.event(device, "m", label), self.topics.state(device, "m"):
+            self.publish(topic, json.dumps(payload).encode())
+
+    def status(self, device, last_seen, status="online", **fields):
+        payload = {"status": status, "last_seen": last_seen, "gateway": self.name, "link": {"via": "mqtt"}}
+        self.publish(self.topics.status(device), json.dumps(payload | fields).encode())
+
+    def announce(self, status):
+        self.publish(self.topics.gateway_status(self.name), status.encode())
+
+    def episode(self, device, start, like, count=20, step=60):
+        """A stretch of unfamiliar windows, and the familiar ones that end it."""
+        self.state(device, start, "unknown")
+        end = self.windows(device, start, count, like=like, novelty=1.5, step=step)
+        self.windows(device, end, 3, step=step)
+        self.state(device, end + 2 * step)
+
+
+class SiteRig:
+    """All of a console but its threads, on a fake clock. `sent` has the title and body of each message."""
+
+    def __init__(self, store, now=MONDAY, **settings):
+        self.config, self.now, self.sent = Config(str(store), **{"time_zone": "UTC"} | settings), now, []
+        self.gateway, self._stack = FakeGateway(self.receive), ExitStack()
+        self.restart()
+
+    def restart(self, **settings):
+        """Start again, with only what has been committed."""
+        self.close()
+        self.config = replace(self.config, **settings)
+        self.site = self._stack.enter_context(open_site(self.config, self.now))
+        self.site.alarms._digests._send = lambda title, body, *_: self.sent.append((title, body))
+        self.upkeep = Upkeep(self.site)
+
+    def close(self):
+        self._stack.close()
+
+    def receive(self, topic, payload):
+        self.site.recorder.receive(topic, payload, self.now)
+
+    def wait(self, seconds, step=1):
+        for _ in range(round(seconds / step)):
+            self.now += step
+            self.site.alarms.tick({}, self.now)
+
+    def keep_up(self):
+        self.site.writes.commit()
+        self.upkeep.run_once(self.now)
+        self.wait(1)
+
+    def merge(self):
+        self.site.writes.commit()
+        self.upkeep.merge(self.now)
+
+    def history(self, **options):
+        self.site.writes.commit()
+        return bitfleet.history(store=self.config.store, **options)
+
+    def seconds(self, **options):
+        """The seconds of each label, over all devices and days."""
+        seconds = {}
+        for total in self.history(**options).totals:
+            seconds[total.label] = seconds.get(total.label, 0) + total.seconds
+        return seconds
+
+    def alarms(self):
+        return sorted((alarm["kind"], alarm["subject"]) for alarm in queries.open_alarms(self.site))
+
+
+def api_client(link):
+    url, _, token = link.partition("/login?token=")
+    return httpx.Client(base_url=url, headers={"Authorization": f"Bearer {token}"}, timeout=60, trust_env=False)
+
+
+class ConsoleProcess:
+    """`bitfleet console` in a process of its own, which keeps its port when it is started again."""
+
+    def __init__(self, folder, broker, store, settings="commit_s = 0.05", wrapper=()):
+        (config := folder / "console.toml").write_text(settings)
+        self.log, self.process, self.api = folder / "console.log", None, None
+        options = "--config", config, "--broker", broker.url, "--store", store, "--listen", f"127.0.0.1:{free_port()}"
+        self.command = list(map(str, [*wrapper, sys.executable, "-m", "bitfleet", "console", *options]))
+
+    def start(self):
+        with self.log.open("w") as output:
+            self.process = subprocess.Popen(self.command, stdout=output, stderr=output)
+        wait_until(lambda: "http://" in self.log.read_text() or self.process.poll() is not None, "the console")
+        assert self.process.poll() is None, self.log.read_text()
+        if not self.api:
+            self.link = next(word for word in self.log.read_text().split() if "token=" in word)
+            self.api = api_client(self.link)
+        wait_until(lambda: "connected to" in self.log.read_text(), "the console's subscription")
+        return self
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def windows(self):
+        return self.api.get("/api/history").json()["windows"]
+
+
+@contextmanager
+def webhook():
+    """A receiver on loopback. It lists in `taken` the messages that it takes, and refuses them while `is_down`."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            message, is_down = json.loads(self.rfile.read(int(self.headers["Content-Length"]))), server.is_down
+            (server.refused if is_down else server.taken).append(message)
+            self.send_response(500 if is_down else 200)
+            self.end_headers()
+            self.wfile.write(self.path.encode())
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.taken, server.refused, server.is_down = [], [], False
+        server.url = f"json://user:s3cret-word@127.0.0.1:{server.server_port}/s3cret-path"
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+def minutes_ago(minutes):
+    return round(time.time()) - 60 * minutes
