@@ -7,18 +7,22 @@ TOOLS := mosquitto:mosquitto mosquitto_sub:mosquitto-clients gcc:gcc g++:g++ \
 	arm-none-eabi-gcc:gcc-arm-none-eabi,libnewlib-arm-none-eabi riscv64-unknown-elf-gcc:gcc-riscv64-unknown-elf \
 	qemu-system-arm:qemu-system-arm avr-gcc:gcc-avr,avr-libc simavr:simavr systemd-analyze:systemd \
 	arduino-builder:arduino-builder,arduino-core-avr \
-	chromium:chromium,fonts-dejavu-core shellcheck:shellcheck openssl:openssl ip:iproute2
+	chromium:chromium,fonts-dejavu-core shellcheck:shellcheck openssl:openssl ip:iproute2 \
+	pg_ctlcluster:postgresql
 
-.PHONY: demo test check lint bench tools
+.PHONY: demo console test check lint bench tools
 
 demo: .venv/.demo
 	$(BIN)/bitfleet demo
+
+console: .venv/.demo
+	$(BIN)/bitfleet demo --console
 
 test: lint tools
 	$(BIN)/pytest -n auto --dist worksteal
 
 # These tests train on every core, so they run one at a time.
-check: .venv/.test
+check: .venv/.test tools
 	$(BIN)/pytest -m slow
 
 lint: .venv/.test

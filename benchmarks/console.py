@@ -25,14 +25,15 @@ from playwright.sync_api import Page, sync_playwright
 
 from benchmarks.mqtt_load import LoadGenerator, publish_packet
 from benchmarks.timing import duration, print_table
-from bitfleet._console.history.blocks import merge_journal
+from bitfleet._console.history.blocks import journal_size, merge_journal
 from bitfleet._console.history.windows import window_type
 from bitfleet._console.store import tables
+from bitfleet._console.store.database import Database
 from bitfleet._edge.link.broker import connected
 
 sys.path[:0] = [str(Path(__file__).parents[1] / folder) for folder in ("tests", "tests/console")]
-from brokers import Mosquitto, wait_until
-from consoles import BROWSER_OPTIONS, DAY, ENCODER, ConsoleProcess, FakeGateway, SiteRig, webhook
+from brokers import Mosquitto, wait_until  # noqa: E402
+from consoles import BROWSER_OPTIONS, DAY, ENCODER, ConsoleProcess, FakeGateway, SiteRig, webhook  # noqa: E402
 
 DEVICES, FLEET, RESULTS = 1000, 10_000, 300_000
 LABELS = "graze", "walk", "rest", "ruminate", "drink", "stand"
@@ -70,6 +71,10 @@ def peak_mb(console: ConsoleProcess) -> str:
     return f"{int(kilobytes) * 1024 / 1e6:.0f} MB"
 
 
+def store_bytes(folder: Path) -> int:
+    return sum(file.stat().st_size for file in (folder / "store").iterdir())
+
+
 def storing(folder: Path, broker: Mosquitto) -> None:
     """The console drains a backlog from the broker. The time runs until it has merged every window, and exited."""
     packets, start = list[bytes](), time.time() - 60 * RESULTS / DEVICES
@@ -89,7 +94,7 @@ def storing(folder: Path, broker: Mosquitto) -> None:
     console.process.terminate()
     console.process.wait()
     wall_s, used_s = time.perf_counter() - began, sum(psutil.Process().cpu_times()[2:4]) - cpu_before
-    size = sum(file.stat().st_size for file in (folder / "store").iterdir())
+    size = store_bytes(folder)
     with closing(SiteRig(folder / "store")) as rig:
         assert rig.history().windows == RESULTS
     print_table(
@@ -200,11 +205,24 @@ def time_states(console: ConsoleProcess, gateway: FakeGateway, page: Page) -> li
     return [duration(statistics.median(delays)), duration(max(delays))]
 
 
+def force_merge(console: ConsoleProcess, gateway: FakeGateway, store: Path, devices: int) -> None:
+    """Fill the journal, and ask for pages while it is merged, since memory peaks then. Returns when all is at rest."""
+    for number in range(devices):
+        gateway.windows(f"cow-{number}", time.time() - 1, 100_000 // devices, step=0.001)
+    sizes = [0, 0]
+    with closing(Database(str(store))) as database:
+        while sizes[-1] >= sizes[-2]:
+            console.api.get(PAGES["Device"]).raise_for_status()
+            with database.reading() as connection:
+                sizes.append(journal_size(connection)[1])
+    for _ in range(30):  # it is still comparing devices with their past
+        if psutil.Process(console.process.pid).cpu_percent(2) < 10:
+            break
+
+
 def browse(folder: Path, broker: Mosquitto, devices: int, names: list[str]) -> None:
     fill(folder / "store", devices, history=devices == DEVICES)
-    print(
-        f"\n{devices:,} devices; the store takes {sum(f.stat().st_size for f in (folder / 'store').iterdir()) / 1e6:.0f} MB"
-    )
+    print(f"\n{devices:,} devices; the store takes {store_bytes(folder) / 1e6:.0f} MB")
     with live_console(folder, broker, devices) as (console, gateway, page):
         gateway.status("cow-980", time.time(), problem="so that it is listed first")
         wait_until(lambda: console.api.get("/api/device?device=cow-980").json()["problem"])
@@ -212,6 +230,7 @@ def browse(folder: Path, broker: Mosquitto, devices: int, names: list[str]) -> N
         print_table(["Page", "Served, median", "Slowest", "CPU", "Shown in Chromium, median"], rows)
         delays = time_states(console, gateway, page)
         page.goto("about:blank")
+        force_merge(console, gateway, folder / "store", devices)
         process = psutil.Process(console.process.pid)
         written, cpu_before = process.io_counters().write_bytes, cpu_s(console)
         time.sleep(30)

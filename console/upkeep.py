@@ -20,7 +20,7 @@ _PERIOD_S = 1.0
 # Every reader goes through the whole journal, so it is merged at this size, or else once an hour.
 _JOURNAL_WINDOWS, _JOURNAL_ROWS = 100_000, 1000
 _JOURNAL_WINDOWS_PER_MB = 2000  # keeps the journal to about a twentieth of a small store
-_COMPARED_AT_ONCE = 25
+_MERGED_AT_ONCE, _COMPARED_AT_ONCE = 150_000, 25  # windows, and series
 
 
 class Upkeep:
@@ -58,8 +58,8 @@ class Upkeep:
         site = self._site
         with site.database.reading() as connection:
             _, windows = journal_size(connection)
-        for _ in range(0, windows, 2 * _JOURNAL_WINDOWS):
-            merge_journal(site.database, site.calendar, 2 * _JOURNAL_WINDOWS)
+        for _ in range(0, windows, _MERGED_AT_ONCE):
+            merge_journal(site.database, site.calendar, _MERGED_AT_ONCE)
         prune(site.database, site.config.keep, now)
         self._merged_at = time.monotonic()
 

@@ -9,6 +9,8 @@ from bitfleet.cli.options import with_options
 from bitfleet.cli.output import say, start_logging
 from bitfleet.options.console import ConsoleKeywords
 
+_M_ARENA_MAX = -8
+
 
 @with_options
 def console(
@@ -23,4 +25,13 @@ def console(
         say(service.link(link))
     else:
         start_logging()
+        _share_one_heap()
         service.run(say)
+
+
+def _share_one_heap() -> None:
+    """Otherwise glibc keeps a heap for each thread, as large as that thread's greatest need has ever been."""
+    import ctypes
+
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)

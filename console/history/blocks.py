@@ -52,7 +52,7 @@ def journal_size(connection: Connection) -> tuple[int, int]:
 
 def read_journal(connection: Connection, wanted: Collection[int] | None = None, limit: float = np.inf) -> Journal:
     """The windows of the wanted series, or of all. Reading stops after the row that passes `limit` windows."""
-    by_size: defaultdict[int, list[bytes]] = defaultdict(list)
+    by_size: defaultdict[int, bytearray] = defaultdict(bytearray)
     kinds, last_id, count = {}, 0, 0
     is_wanted = None if wanted is None else np.bincount([0, *wanted], minlength=max(wanted, default=0) + 2) > 0
     with connection.execute(select(journal.c.id, journal.c.windows).order_by(journal.c.id)) as rows:
@@ -61,12 +61,12 @@ def read_journal(connection: Connection, wanted: Collection[int] | None = None, 
             if is_wanted is not None:
                 windows = windows[is_wanted.take(windows["series"], mode="clip")]
             kinds[windows.itemsize] = windows.dtype
-            by_size[windows.itemsize].append(windows.tobytes())
+            by_size[windows.itemsize] += windows.tobytes()
             if (count := count + len(windows)) >= limit:
                 break
     parts: defaultdict[int, list[Windows]] = defaultdict(list)
     for size, kind in kinds.items():
-        windows = np.frombuffer(b"".join(by_size.pop(size)), kind)
+        windows = np.frombuffer(by_size.pop(size), kind)
         order = np.argsort(windows["series"], kind="stable")
         series_ids, starts = np.unique(windows["series"][order], return_index=True)
         for series, places in zip(series_ids.tolist(), np.split(order, starts[1:]), strict=False):

@@ -1,4 +1,4 @@
-"""A window as the console stores it, and arrays of them. docs/console-reference.md specifies the bytes."""
+"""A window as the console stores it, and arrays of them."""
 
 import struct
 import zlib

@@ -8,12 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from alembic import command
-from alembic.config import Config
-from alembic.runtime.migration import MigrationContext
-from alembic.script import ScriptDirectory
-from alembic.util import CommandError
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, make_url, select, text
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, inspect, make_url, select, text
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
@@ -24,7 +19,7 @@ from bitfleet._edge.errors import BitfleetError
 Row: TypeAlias = Mapping[str, Any]
 
 FILE_NAME = "console.db"
-_SQLITE_SETTINGS = "journal_mode = WAL", "synchronous = FULL", "journal_size_limit = 4000000", "temp_store = MEMORY"
+_SQLITE_SETTINGS = "journal_mode = WAL", "synchronous = FULL", "journal_size_limit = 4000000", "cache_size = -1000"
 
 
 class StoreError(BitfleetError):
@@ -108,19 +103,22 @@ class Database:
         return self.settings()[name]
 
     def _migrate(self, create: bool) -> None:
-        config = Config()
-        config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-        # Reading first lets a store on a full disk be opened.
+        """A store that is up to date is only read, so it opens on a full disk, and alembic takes no memory."""
         with self.reading() as connection:
-            current = MigrationContext.configure(connection).get_current_revision()
-        if current is None and not create:
+            exists = inspect(connection).has_table("alembic_version")
+            if exists and connection.scalar(text("SELECT version_num FROM alembic_version")) == tables.REVISION:
+                return
+        if not (exists or create):
             raise BitfleetError(f"{self.name} holds no history; `bitfleet console` starts one")
-        if current != ScriptDirectory.from_config(config).get_current_head():
-            with self.writing() as config.attributes["connection"]:
-                try:
-                    command.upgrade(config, "head")
-                except CommandError:
-                    raise BitfleetError(f"{self.name} is from a later release; upgrade bitfleet") from None
+        from alembic import command, config, util
+
+        settings = config.Config()
+        settings.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+        with self.writing() as settings.attributes["connection"]:
+            try:
+                command.upgrade(settings, tables.REVISION)
+            except util.CommandError:
+                raise BitfleetError(f"{self.name} is from a later release; upgrade bitfleet") from None
 
     @contextmanager
     def _errors(self, verb: str) -> Iterator[None]:

@@ -7,6 +7,8 @@ from typing import Any
 
 from sqlalchemy import JSON, BigInteger, Column, Date, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
+REVISION = "1"  # of the newest migration
+
 metadata = MetaData()
 _Serial = BigInteger().with_variant(Integer, "sqlite")  # SQLite numbers rows only in a column of this type
 

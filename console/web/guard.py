@@ -31,7 +31,8 @@ class Guard:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
                 headers.update(_HEADERS)
-                headers["Cache-Control"] = "no-cache" if scope["path"].startswith("/static/") else "no-store"
+                is_static = scope["path"].startswith("/static/") and message["status"] == 200
+                headers["Cache-Control"] = "max-age=31536000, immutable" if is_static else "no-store"
             await send(message)
 
         refusal = self._refusal(scope)

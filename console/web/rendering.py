@@ -1,5 +1,6 @@
 """Renders the templates. Every value is escaped, so names and labels stay text."""
 
+import zlib
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,10 @@ from bitfleet._console.history.days import DAY
 from bitfleet._console.history.windows import RESERVED_LABELS
 from bitfleet._console.phrases import duration
 from bitfleet._console.web.requests import Call
+
+STATIC_FOLDER = Path(__file__).with_name("static")
+STATIC_URL = f"/static/{zlib.crc32(b''.join(map(Path.read_bytes, sorted(STATIC_FOLDER.iterdir())))):08x}"
+"""It changes with the files, so a browser may keep them for good."""
 
 _COLOURS = 10  # as in console.css and timeline.js
 
@@ -39,7 +44,9 @@ _TEMPLATES = Environment(
     extensions=["jinja2.ext.i18n"],  # for its plurals
 )
 _TEMPLATES.install_null_translations()  # type: ignore[attr-defined]
-_TEMPLATES.globals.update(icon=_icon, url=_url, kinds=KINDS, low_battery=LOW_BATTERY, release=__version__)
+_TEMPLATES.globals.update(
+    icon=_icon, url=_url, static=STATIC_URL, kinds=KINDS, low_battery=LOW_BATTERY, release=__version__
+)
 _TEMPLATES.filters.update(
     duration=lambda seconds: duration(seconds).replace(" ", "\N{NO-BREAK SPACE}"),
     number="{:,}".format,

@@ -26,7 +26,7 @@ from bitfleet._console.store.database import StoreError
 from bitfleet._console.web import api, pages, sign_in
 from bitfleet._console.web.guard import SAFE_METHODS, Guard
 from bitfleet._console.web.logins import FAILURE_PERIOD_S, Logins, TooManyAttemptsError
-from bitfleet._console.web.rendering import render
+from bitfleet._console.web.rendering import STATIC_FOLDER, STATIC_URL, render
 from bitfleet._console.web.requests import Call, Route
 from bitfleet._edge.errors import BitfleetError
 
@@ -43,8 +43,10 @@ class WebServer:
         app = Starlette(
             routes=[
                 *(routing.Route(each.path, partial(self._serve, each), methods=[each.method]) for each in routes),
-                routing.Mount("/static/fonts", StaticFiles(directory=Path(roboto_fontface.BASE_DIR, "fonts/roboto"))),
-                routing.Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+                routing.Mount(
+                    f"{STATIC_URL}/fonts", StaticFiles(directory=Path(roboto_fontface.BASE_DIR, "fonts/roboto"))
+                ),
+                routing.Mount(STATIC_URL, StaticFiles(directory=STATIC_FOLDER)),
             ],
             middleware=[
                 Middleware(

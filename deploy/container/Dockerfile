@@ -2,6 +2,7 @@
 FROM python:3.12-slim AS build
 COPY pyproject.toml constraints.txt README.md LICENSE /source/
 COPY bitfleet /source/bitfleet
+COPY console /source/console
 COPY edge /source/edge
 COPY firmware_sim /source/firmware_sim
 COPY gateway /source/gateway

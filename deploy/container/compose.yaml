@@ -1,4 +1,4 @@
-# A broker and a gateway. docs/deploy.md says how to make the two password files.
+# A broker, a gateway and, with --profile console, the console. docs/deploy.md says how to make the password files.
 name: bitfleet
 
 services:
@@ -18,7 +18,7 @@ services:
       # - ./secrets/certs:/etc/mosquitto/certs:ro
       - broker:/mosquitto/data
 
-  gateway:
+  gateway: &gateway
     build:
       context: ../..
       dockerfile: deploy/container/Dockerfile
@@ -37,6 +37,19 @@ services:
       - ./models:/etc/bitfleet/models:ro
       - gateway:/var/lib/bitfleet # the spool, the copies of replaced models and the compiled kernels
 
+  console:
+    <<: *gateway
+    profiles: [console]
+    command: [console, --config, /etc/bitfleet/console.toml]
+    ports: ["127.0.0.1:24884:24884"]
+    healthcheck: { disable: true } # the image's is the gateway's
+    volumes:
+      - ./console.toml:/etc/bitfleet/console.toml:ro
+      - ./secrets/console-password:/etc/bitfleet/console-password:ro
+      - ./models:/etc/bitfleet/models
+      - console:/var/lib/bitfleet
+
 volumes:
   broker:
+  console:
   gateway:

@@ -3,11 +3,13 @@
 #
 #   configure.sh PASSWORD_FILE [--secure-broker]
 #
+# The file console-password, if there is one beside PASSWORD_FILE, has the console's password.
 # A broker that was here first has other clients, so it keeps its listeners, logins and ACL.
 set -eu
 
 here=$(dirname "$0")
 password_file=$1
+console_password_file=$(dirname "$1")/console-password
 secure=${2:-}
 etc=/etc/mosquitto
 full_conf=$etc/conf.d/bitfleet.conf
@@ -62,15 +64,22 @@ install_acl() {
     install -m 640 -o mosquitto -g mosquitto "$here/bitfleet.acl" "$etc/bitfleet.acl"
 }
 
+# Gives a user the password in a file, unless it has one. It is hashed in place, so it never appears on a command line.
+add_login() {
+    if [ ! -e "$2" ] || grep -qs "^$1:" "$etc/bitfleet.passwd"; then
+        return
+    fi
+    printf '%s:%s\n' "$1" "$(cat "$2")" | install -m 600 /dev/stdin "$etc/bitfleet.new"
+    mosquitto_passwd -U "$etc/bitfleet.new"
+    [ -e "$etc/bitfleet.passwd" ] || install -m 640 -o mosquitto -g mosquitto /dev/null "$etc/bitfleet.passwd"
+    cat "$etc/bitfleet.new" >>"$etc/bitfleet.passwd"
+    rm "$etc/bitfleet.new"
+}
+
 secure_broker() {
     [ -e "$etc/bitfleet.acl" ] || install_acl
-    if [ ! -e "$etc/bitfleet.passwd" ]; then
-        # Hashed in place, so that the password never appears on a command line.
-        printf 'gateway:%s\n' "$(cat "$password_file")" | install -m 600 /dev/stdin "$etc/bitfleet.passwd"
-        mosquitto_passwd -U "$etc/bitfleet.passwd"
-        chown mosquitto:mosquitto "$etc/bitfleet.passwd"
-        chmod 640 "$etc/bitfleet.passwd"
-    fi
+    add_login gateway "$password_file"
+    add_login console "$console_password_file"
     install -m 644 "$here/bitfleet.conf" "$full_conf"
     restart_with "$full_conf"
     rm -f "$queue_conf"
@@ -79,7 +88,6 @@ secure_broker() {
 upgrade_acl() {
     if echo "$released_acls" | grep -qw "$(sha256sum <"$etc/bitfleet.acl" | cut -d ' ' -f 1)"; then
         install_acl
-        ! has_systemd || systemctl try-reload-or-restart mosquitto
     elif ! cmp -s "$here/bitfleet.acl" "$etc/bitfleet.acl"; then
         echo "$etc/bitfleet.acl has been edited, so it was kept. Compare it with $here/bitfleet.acl."
     fi
@@ -114,6 +122,8 @@ fi
 
 if [ -e "$full_conf" ]; then
     [ ! -e "$etc/bitfleet.acl" ] || upgrade_acl
+    add_login console "$console_password_file"
+    ! has_systemd || systemctl try-reload-or-restart mosquitto || true # the next line reports a failure
     ! has_systemd || systemctl start mosquitto ||
         fail "mosquitto does not start. If it has listeners or logins of its own, remove $full_conf and restart it"
 elif [ -n "$secure" ]; then

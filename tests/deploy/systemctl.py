@@ -1,4 +1,4 @@
-"""A stand-in for systemctl in the temporary root. It runs the real mosquitto and the real gateway.
+"""A stand-in for systemctl in the temporary root. It runs the real mosquitto, gateway and console.
 
 Like systemd, it starts a unit's `ExecStart` as the unit's user, and keeps the last `STATUS=` that the process sent.
 """
@@ -12,7 +12,8 @@ import sys
 import time
 from pathlib import Path
 
-UNITS = {"mosquitto": "/lib/systemd/system/mosquitto.service", "bitfleet": "/etc/systemd/system/bitfleet.service"}
+UNITS = {name: f"/etc/systemd/system/{name}.service" for name in ("bitfleet", "bitfleet-console")}
+UNITS["mosquitto"] = "/lib/systemd/system/mosquitto.service"
 
 
 def is_active(unit):

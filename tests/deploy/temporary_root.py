@@ -40,8 +40,8 @@ _STAND_INS = {
     "systemctl": f'exec {sys.executable} -S {HERE}/systemctl.py "$@"',
     "dpkg-query": 'for name; do :; done; [ -e "/run/absent-$name" ] || printf installed',
     "apt-get": '[ "$1" = update ] || { rm "/run/absent-$3" && systemctl start "$3"; }',
-    # Waiting is pointless once the broker has refused the gateway.
-    "sleep": "grep -qs refused /run/bitfleet.status || /bin/sleep 0.5",
+    # Waiting is pointless once the broker has refused a service.
+    "sleep": "grep -qs refused /run/bitfleet*.status || /bin/sleep 0.5",
 }
 
 # The environment that `python3 -m venv` makes here runs this checkout. Its pip needs more room than /tmp has.

@@ -10,6 +10,7 @@ import pytest
 import yaml
 from brokers import free_port
 
+from bitfleet._console.config import Config as ConsoleConfig
 from bitfleet._edge.link.broker import Broker, Login
 from bitfleet._gateway.config import Config
 from bitfleet._gateway.event_log import EventLog
@@ -25,9 +26,12 @@ def unit_values(key):
     return " ".join(re.findall(f"^{key}=(.*)", UNIT, re.MULTILINE)).split()
 
 
-def test_the_systemd_unit_passes_systemd_analyze(need, tmp_path):
-    (tmp_path / "bitfleet.service").write_text(UNIT.replace("/opt/bitfleet/current/bin/bitfleet", need("true")))
-    command = [need("systemd-analyze"), "verify", "--recursive-errors=no", tmp_path / "bitfleet.service"]
+@pytest.mark.parametrize("name", ["bitfleet.service", "bitfleet-console.service"])
+def test_each_systemd_unit_passes_systemd_analyze(need, tmp_path, name):
+    (tmp_path / name).write_text(
+        (DEPLOY / name).read_text().replace("/opt/bitfleet/current/bin/bitfleet", need("true"))
+    )
+    command = [need("systemd-analyze"), "verify", "--recursive-errors=no", tmp_path / name]
     completed = subprocess.run(command, capture_output=True, text=True, check=False)
     assert (completed.returncode, completed.stderr) == (0, "")
 
@@ -58,6 +62,15 @@ def test_the_gateways_container_reaches_the_broker_by_name_on_a_port_that_is_not
     assert "network_mode" not in gateway
     assert f"listener {broker.port}" in (DEPLOY / "container" / "mosquitto.conf").read_text().splitlines()
     assert not any(port.endswith(f":{broker.port}") for port in SERVICES[broker.host]["ports"])
+
+
+def test_the_consoles_container_keeps_its_store_and_is_published_on_loopback_only():
+    config, console = ConsoleConfig.read(DEPLOY / "container" / "console.toml"), SERVICES["console"]
+    assert f"console:{Path(config.store).parent}" in console["volumes"]
+    assert console["ports"] == [f"{config.url.removeprefix('http://')}:{config.address()[1]}"]
+    assert config.broker.url in SERVICES["gateway"]["command"]
+    links = [path.name for path in (PROJECT / "bitfleet").iterdir() if path.is_symlink()]
+    assert all(f"COPY {link[1:]} " in (DEPLOY / "container" / "Dockerfile").read_text() for link in links)
 
 
 def test_the_default_metrics_port_is_clear_of_mosquitto_of_exporters_and_of_outgoing_connections():

@@ -59,9 +59,15 @@ def queues(root, count, login=""):
     )
 
 
-def test_a_new_machine_gets_a_secured_broker_and_a_gateway_that_is_online(root):
+def test_a_new_machine_gets_a_secured_broker_and_a_gateway_and_a_console_that_are_online(root):
     root.run("touch /run/absent-mosquitto; mkdir /run/small; mount -t tmpfs -o size=1m tmpfs /run/small")
-    assert "Installed. The gateway reports: online" in root.run("TMPDIR=/run/small deploy/install.sh").stdout
+    output = root.run("TMPDIR=/run/small deploy/install.sh").stdout
+    assert "Installed. The gateway reports: online" in output
+    assert "http://127.0.0.1:24884/login?token=" in output
+    assert root.read("/run/bitfleet-console.status") == "online"
+    assert "token=" not in root.read("/run/bitfleet-console.log")
+    root.run("runuser -u bitfleet-console -- mkdir /etc/bitfleet/models/m.bfm.versions")
+    root.run("! runuser -u bitfleet -- cat /etc/bitfleet/console-password")
     assert not accepts(root)
     assert accepts(root, '-u gateway -P "$(cat /etc/bitfleet/password)"')
 
@@ -76,7 +82,9 @@ def test_a_broker_with_its_own_logins_stays_up_and_success_waits_for_the_gateway
     assert root.read("/run/mosquitto.pid") == broker
     root.run('mosquitto_passwd -b /etc/mosquitto/passwd gateway "$(cat /etc/bitfleet/password)"')
     root.run("systemctl restart mosquitto")
-    assert "Installed" in root.run("deploy/install.sh").stdout
+    output = root.run("deploy/install.sh").stdout
+    assert "Installed" in output
+    assert "the console did not come online" in output
     assert accepts(root, "-u owner -P secret")
 
 
@@ -155,9 +163,15 @@ def test_an_upgrade_replaces_the_acl_only_if_it_was_never_edited(root):
     assert "has been edited" in root.run(CONFIGURE).stdout
     assert root.read(acl) == edited
     root.write(acl, ACL_OF_0_1_0)
-    root.run(CONFIGURE)
+    root.run(f"echo other >/run/console-password; {CONFIGURE}")
     assert root.read(acl) == root.read("deploy/mosquitto/bitfleet.acl")
     wait_until(lambda: "Reloading" in root.read("/var/log/mosquitto/mosquitto.log"), "a reload", seconds=10)
+    root.run("mosquitto_pub -h 127.0.0.1 -t bitfleet/d/status -m online -r -q 1 -u gateway -P secret")
+    wait_until(lambda: accepts(root, "-u console -P other"), "the console's login", seconds=10)
+    root.run("mosquitto_pub -h 127.0.0.1 -t bitfleet/d/status -m forged -r -q 1 -u console -P other")
+    assert (
+        root.run("mosquitto_sub -h 127.0.0.1 -t 'bitfleet/+/status' -C 1 -W 9 -u console -P other").stdout == "online\n"
+    )
 
 
 def test_the_containers_broker_asks_for_a_login_on_the_gateways_port(root):

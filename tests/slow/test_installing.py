@@ -1,4 +1,4 @@
-"""Each way of installing bitfleet gives one import name, with the C runtime, the demo's data and type hints."""
+"""Each way of installing bitfleet gives one import name, with the C runtime, the console, the demo's data and type hints."""
 
 import shutil
 import subprocess
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
 PROGRAM = """
-import importlib.metadata, pathlib, sys
+import importlib.metadata, pathlib, socket, sys
 
 import bitfleet
 import edge, firmware_sim, gateway
@@ -26,6 +26,10 @@ bitfleet.check_gateway(sys.argv[1])
 bitfleet.pack(bitfleet.load(sys.argv[1]), "firmware", format="c")
 package = pathlib.Path(bitfleet.__file__).parent
 assert (package / "py.typed").exists() and (package / "demo" / "watch_demo.npz").exists()
+with bitfleet.console(store="store", listen="127.0.0.1:0", broker=sys.argv[2]).running() as console:
+    with socket.create_connection(("127.0.0.1", int(console.url.rpartition(":")[2]))) as connection:
+        connection.sendall(b"GET /login HTTP/1.0\\r\\nHost: localhost\\r\\n\\r\\n")
+        assert b"Sign in" in connection.makefile("rb").read()
 print(package.parent)
 """
 
@@ -55,7 +59,7 @@ def pip_arguments(way, source, folder):
 
 
 @pytest.mark.parametrize("way", ["wheel", "sdist", "editable", "git"])
-def test_it_works_beside_a_users_own_edge_and_gateway(way, source, tmp_path, monkeypatch):
+def test_it_works_beside_a_users_own_edge_and_gateway(way, source, broker, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     python = tmp_path / "venv" / "bin" / "python"
     run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
@@ -68,7 +72,7 @@ def test_it_works_beside_a_users_own_edge_and_gateway(way, source, tmp_path, mon
     for name in "edge", "firmware_sim", "gateway":
         (tmp_path / f"{name}.py").write_text("MINE = True")
     (tmp_path / "program.py").write_text(PROGRAM)
-    imported_from = run(python, "program.py", ROOT / "tests/fixtures/v1/tuned.bfm", cwd=tmp_path)
+    imported_from = run(python, "program.py", ROOT / "tests/fixtures/v1/tuned.bfm", broker.url, cwd=tmp_path)
     assert Path(imported_from.strip()) == (source if way == "editable" else packages)
     assert (tmp_path / "firmware" / "bitfleet.h").exists()
     assert run(python.with_name("bitfleet"), "--version", cwd=tmp_path).split() == ["bitfleet", bitfleet.__version__]
