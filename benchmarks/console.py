@@ -199,7 +199,7 @@ def time_states(console: ConsoleProcess, gateway: FakeGateway, page: Page) -> li
     for number in range(20):
         time.sleep(RANDOM.random() / 2)
         began = time.perf_counter()
-        gateway.state("cow-980", time.time(), f"new-{number}")
+        gateway.state("watched", time.time(), f"new-{number}")
         page.wait_for_function(f"() => document.querySelector('tbody').textContent.includes('new-{number}')")
         delays.append(time.perf_counter() - began)
     return [duration(statistics.median(delays)), duration(max(delays))]
@@ -224,8 +224,8 @@ def browse(folder: Path, broker: Mosquitto, devices: int, names: list[str]) -> N
     fill(folder / "store", devices, history=devices == DEVICES)
     print(f"\n{devices:,} devices; the store takes {store_bytes(folder) / 1e6:.0f} MB")
     with live_console(folder, broker, devices) as (console, gateway, page):
-        gateway.status("cow-980", time.time(), problem="so that it is listed first")
-        wait_until(lambda: console.api.get("/api/device?device=cow-980").json()["problem"])
+        gateway.status("watched", time.time(), problem="so that it is listed first")
+        wait_until(lambda: console.api.get("/api/device?device=watched").is_success)
         rows = (time_page(console, page, name) for name in names)
         print_table(["Page", "Served, median", "Slowest", "CPU", "Shown in Chromium, median"], rows)
         delays = time_states(console, gateway, page)

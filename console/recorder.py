@@ -53,8 +53,11 @@ class Recorder:
         for series in device.series.values():
             is_unfamiliar = is_sound and series.state and series.state.unfamiliar and not series.is_excused
             if bool(is_unfamiliar) != (series.episode is not None):
-                start, series.episode = (at, at) if series.episode is None else (series.episode, None)
-                end = None if is_unfamiliar else max(at, start)
+                if series.episode is None:
+                    start, end = max(at, series.state.since if series.state else at), None
+                else:
+                    start, end = series.episode, max(at, series.episode)
+                series.episode = start if end is None else None
                 self._writes.put(tables.episodes, series=series.id, start=start, end=end, due=now)
                 self._fleet.save_series(device, series)
         self._alarms.check(device, min(at, now), now)
@@ -105,12 +108,11 @@ class Recorder:
 
     def _set_state(self, device: Device, series: Series, state: State, now: float, *, may_be_older: bool) -> None:
         current = series.state
-        is_replayed = current is not None and state.since < current.since and not may_be_older
-        if current and not is_replayed and (state.label, state.unfamiliar) == (current.label, current.unfamiliar):
-            return
-        self._add_event(device, state.since, "unfamiliar" if state.unfamiliar else "state", state.label, series.id)
-        if not is_replayed:
-            self._fleet.label_id(state.label)
+        is_replayed = current is not None and state.since < current.since <= now and not may_be_older
+        if is_replayed or not current or (state.label, state.unfamiliar) != (current.label, current.unfamiliar):
+            self._add_event(device, state.since, "unfamiliar" if state.unfamiliar else "state", state.label, series.id)
+        if not is_replayed and state != current:
+            self._fleet.label_id(state.label)  # which gives it its colour
             series.state = state
             self._fleet.save_series(device, series)
             self.review(device, state.since, now)

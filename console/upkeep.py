@@ -16,7 +16,7 @@ from bitfleet._console.site import UPKEEP, Site
 from bitfleet._console.store.database import StoreError
 from bitfleet._console.teaching.episodes import summarise_episodes
 
-_PERIOD_S = 1.0
+_PERIOD_S, _RETRY_S = 1.0, 5.0
 # Every reader goes through the whole journal, so it is merged at this size, or else once an hour.
 _JOURNAL_WINDOWS, _JOURNAL_ROWS = 100_000, 1000
 _JOURNAL_WINDOWS_PER_MB = 2000  # keeps the journal to about a twentieth of a small store
@@ -32,7 +32,7 @@ class Upkeep:
     def run(self, stopping: threading.Event) -> None:
         incidents = self._site.incidents
         with threadpool_limits(1):  # the other cores are the gateway's
-            while not stopping.wait(_PERIOD_S):
+            while not stopping.wait(_RETRY_S if UPKEEP in incidents.problems else _PERIOD_S):
                 try:
                     self.run_once(time.time())
                     incidents.clear_problem(UPKEEP)
@@ -58,9 +58,11 @@ class Upkeep:
         site = self._site
         with site.database.reading() as connection:
             _, windows = journal_size(connection)
-        for _ in range(0, windows, _MERGED_AT_ONCE):
-            merge_journal(site.database, site.calendar, _MERGED_AT_ONCE)
-        prune(site.database, site.config.keep, now)
+        try:
+            for _ in range(0, windows, _MERGED_AT_ONCE):
+                merge_journal(site.database, site.calendar, _MERGED_AT_ONCE)
+        finally:  # on a full disk, this may be what makes room for the next attempt
+            prune(site.database, site.config.keep, now)
         self._merged_at = time.monotonic()
 
     def _compare(self, now: float) -> None:

@@ -2,7 +2,9 @@
 
 import csv
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from types import SimpleNamespace
 from typing import TextIO
 
 _FORMULA = re.compile(r"'*(?:\s*[=+\-@]|[\t\r])")
@@ -20,8 +22,16 @@ def unescape_cell(text: str) -> str:
     return text[1:] if escape_cell(text[1:]) == text else text
 
 
+def csv_lines(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
+    """A header and rows, each ending in a line feed. None is an empty cell."""
+    lines: list[str] = []
+    # The writer quotes a carriage return, which would start a row in a spreadsheet, only if its own lines end in one.
+    writer = csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n")
+    for row in chain([header], rows):
+        writer.writerow("" if cell is None else escape_cell(cell) for cell in row)
+        yield lines.pop().removesuffix("\r\n") + "\n"
+
+
 def write_csv(stream: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Write a header and rows. Open a file for this with `newline=""`."""
-    writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(map(escape_cell, header))
-    writer.writerows(map(escape_cell, row) for row in rows)
+    stream.writelines(csv_lines(header, rows))

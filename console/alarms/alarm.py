@@ -7,7 +7,7 @@ from bitfleet._console.store import tables
 from bitfleet._console.store.writes import Writes
 
 Stage: TypeAlias = Literal["new", "told", "over", "done"]
-"""An alarm waits for the message that it has opened while it is new, and for the one that it is over while that."""
+"""How far its messages have got. While it is new or over, the message that says so has yet to be written."""
 
 
 @dataclass(slots=True)

@@ -57,8 +57,10 @@ class Kind(NamedTuple):
 
 
 def _label(rule: Rule, device: Device, _is_open: bool) -> str | None:
-    has_label = any(series.state and series.state.label == rule.label for series in device.series.values())
-    return f"Its state became {rule.label}" if has_label and device.status.online else None
+    """An offline device's last state says nothing of the present. But one that wakes has events before its status."""
+    status, states = device.status, (series.state for series in device.series.values() if series.state)
+    has_label = any(state.label == rule.label and (status.online or state.since > status.last_seen) for state in states)
+    return f"Its state became {rule.label}" if has_label else None
 
 
 def _unfamiliar(_rule: Rule, device: Device, _is_open: bool) -> str | None:

@@ -1,12 +1,10 @@
 """The history as rows, for `bitfleet history` and the API. Rows are made as they are needed, since they may be many."""
 
-import csv
-import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, datetime
-from itertools import chain, islice
-from typing import NamedTuple
+from itertools import islice
+from typing import NamedTuple, TypeVar
 
 import orjson
 from sqlalchemy import select
@@ -18,7 +16,9 @@ from bitfleet._console.store import tables
 from bitfleet._console.store.database import Database
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.link.device_names import glob_matcher
-from bitfleet._edge.spreadsheet import escape_cell
+from bitfleet._edge.spreadsheet import csv_lines
+
+T = TypeVar("T")
 
 _ROWS_PER_CHUNK = 1000
 
@@ -114,11 +114,7 @@ class Export:
 
     def as_csv(self, *, detail: bool) -> Iterator[str]:
         header, rows = (Window._fields, self.detail()) if detail else (Total._fields, self.totals())
-        for chunk in _chunks(chain([header], rows)):
-            text = io.StringIO()
-            cells = (["" if cell is None else escape_cell(cell) for cell in row] for row in chunk)
-            csv.writer(text, lineterminator="\n").writerows(cells)
-            yield text.getvalue()
+        return map("".join, _chunks(csv_lines(header, rows)))
 
     def as_json(self, *, detail: bool) -> Iterator[str]:
         """One object, in parts."""
@@ -134,7 +130,7 @@ def _score(value: int, units: int) -> float | None:
     return None if value == stored.NO_SCORE else value / units
 
 
-def _chunks(rows: Iterable[Sequence[object]]) -> Iterator[list[Sequence[object]]]:
+def _chunks(rows: Iterable[T]) -> Iterator[list[T]]:
     remaining = iter(rows)
     return iter(lambda: list(islice(remaining, _ROWS_PER_CHUNK)), [])
 

@@ -75,7 +75,7 @@ class History:
         """The totals of each day that has windows. A part of a day is counted from the detail, while that is kept."""
         calendar, counts = self.calendar, Totals(self.calendar)
         first, after_last = calendar.day_of(start), calendar.day_of(end)
-        first += DAY * (calendar.start_of(first) < start)
+        first += DAY * (start > 0 and calendar.start_of(first) < start)
         with self._database.reading() as connection:
             query = select(totals).where(totals.c.series == series, totals.c.day >= first, totals.c.day < after_last)
             for _, day, label, duration_ms, windows in connection.execute(query).all():

@@ -21,7 +21,7 @@ STATIC_FOLDER = Path(__file__).with_name("static")
 STATIC_URL = f"/static/{zlib.crc32(b''.join(map(Path.read_bytes, sorted(STATIC_FOLDER.iterdir())))):08x}"
 """It changes with the files, so a browser may keep them for good."""
 
-_COLOURS = 10  # as in console.css and timeline.js
+_COLOURS = 10  # as in console.css and plot.js
 
 
 @cache

@@ -111,6 +111,18 @@ def test_a_momentary_label_stays_open_until_acknowledged_and_a_later_one_is_told
     assert (rig.alarms(), len(rig.sent)) == ([], 2)
 
 
+def test_a_label_counts_from_a_device_that_wakes_and_not_from_one_that_is_silent(rig):
+    rig.gateway.state("silent", rig.now - HOUR, "fall")
+    for device in "silent", "wakes":
+        rig.gateway.status(device, rig.now - HOUR, "offline")
+    rig.site.alarms.set_rule(None, Rule("label", label="fall"), rig.now)
+    rig.gateway.state("wakes", rig.now - 1, "fall")
+    rig.gateway.state("wakes", rig.now, "walk")
+    rig.gateway.status("wakes", rig.now)
+    rig.wait(1)
+    assert rig.alarms() == [("label", "wakes"), ("silence", "silent")]
+
+
 def test_a_delay_is_judged_by_when_things_happened_even_in_a_backlog(rig):
     rig.site.alarms.set_rule(None, Rule("label", label="idle", after_s=600), rig.now)
     for device, lasted_s in ("brief", 500), ("long", 700):
@@ -160,7 +172,7 @@ def test_a_message_is_tried_again_across_a_restart_and_its_url_stays_secret(serv
     caplog.set_level(logging.DEBUG)
     with webhook() as failing, webhook() as working:
         failing.is_down, name = True, "<b>hall</b>\r\nBcc: x"
-        settings = f'[[notify]]\nurl = "{failing.url}"\n[[notify]]\nurl = "{working.url}"'
+        settings = f'[[notify]]\nurl = "{failing.url}"\n[[notify]]\nurl = "{working.url}?format=html"'
         console = serve(settings)
         console.api.post("/api/rules", json={"kind": "label", "label": "fall"}).raise_for_status()
         console.gateway.state(name, minutes_ago(0), "fall")
@@ -173,6 +185,7 @@ def test_a_message_is_tried_again_across_a_restart_and_its_url_stays_secret(serv
         wait_until(lambda: len(failing.taken) == len(working.taken) == 2)
     titles = ["Label: <b>hall</b>\\r\\nBcc: x", "A test from bitfleet"]
     assert [message["title"] for message in failing.taken] == [message["title"] for message in working.taken] == titles
+    assert "&lt;b&gt;hall" in working.taken[0]["message"]
     assert "It does not take messages" in page
     assert "1. JSON did not take a message" in caplog.text
     assert "s3cret" not in page + caplog.text

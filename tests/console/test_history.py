@@ -201,11 +201,11 @@ def test_the_timeline_has_each_labels_share_and_leaves_silence_empty(rig):
 
 def test_the_command_gives_csv_in_which_names_stay_text_and_json(either_rig, cli):
     rig, name = either_rig, "=cmd|'/c'!A1, \"é\"\n\0"
-    rig.gateway.windows(name, MONDAY, 10, "+1+1")
+    rig.gateway.windows(name, MONDAY, 10, "+1\r=1")
     rig.gateway.windows("cow-1", MONDAY, 3 * 24, step=HOUR)
     rig.site.writes.commit()
     rows = list(csv.DictReader(io.StringIO(cli("history", "--store", rig.config.store).stdout)))
-    assert (rows[0]["device"], rows[0]["label"], rows[0]["seconds"]) == ("'" + name[:-1] + "␀", "'+1+1", "600.0")
+    assert (rows[0]["device"], rows[0]["label"], rows[0]["seconds"]) == ("'" + name[:-1] + "␀", "'+1\r=1", "600.0")
 
     def history(*options):
         answer = json.loads(cli("history", "--store", rig.config.store, "--json", "--device", "cow-*", *options).stdout)

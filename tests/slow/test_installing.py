@@ -1,4 +1,4 @@
-"""Each way of installing bitfleet gives one import name, with the C runtime, the console, the demo's data and type hints."""
+"""Each way of installing bitfleet gives one import name, with the C runtime, the console, data and type hints."""
 
 import shutil
 import subprocess
