@@ -32,12 +32,12 @@ def odd_totals(history: History, series: Series, today: date) -> str | None:
     return f"On {yesterday:%A} it had {' and '.join(phrases)}" if phrases else None
 
 
-def odd_codes(history: History, series: Series) -> str | None:
+def odd_codes(history: History, series: Series, newest: float) -> str | None:
     """How the last hour's codes depart from earlier ones, if they do. A slow device's last dozen stand in for an hour.
 
     While they depart, the past stays what it was when they began to. Otherwise a lasting fault would become usual.
     """
-    end = series.newest + 0.001
+    end = newest + 0.001
     recent = comparable(history.sample(series.id, end - HOUR_S, end))
     if len(recent) < _MIN_RECENT_WINDOWS:
         recent = comparable(history.sample(series.id, end - DAY_S, end))[-_MIN_RECENT_WINDOWS:]

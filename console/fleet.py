@@ -1,6 +1,7 @@
 """The devices and gateways as they are now. They live in memory, under `Writes.lock`, and the store has a copy."""
 
 from dataclasses import asdict, dataclass, field
+from datetime import date
 from typing import NamedTuple
 
 from sqlalchemy import select
@@ -31,7 +32,7 @@ class Series:
     id: int
     model: str
     state: State | None = None
-    version: int = 0
+    version: str = ""
     episode: float | None = None  # the start of the episode that is going on
     is_excused: bool = False  # its latest unfamiliar windows resemble what was marked as normal for it
     odd_totals: str | None = None  # how yesterday departs from its usual days
@@ -41,11 +42,7 @@ class Series:
     normal: Reference | None = None  # the codes that were marked as normal
     contrary_windows: int = 0  # the recent evidence against `is_excused`
     newest: float = 0.0  # the time of its newest window
-    compared: float | None = None  # `newest` when it was last compared with its past
-
-    @property
-    def version_text(self) -> str:
-        return f"{self.version:08x}" if self.version else ""
+    compared: tuple[date, float] | None = None  # the day, and `newest`, when it was last compared with its past
 
 
 @dataclass(slots=True)
@@ -67,6 +64,9 @@ class Device:
 class GatewayStatus(NamedTuple):
     online: bool
     since: float  # 0 if it has been online for as long as the console knows
+
+
+_ALWAYS_ONLINE = GatewayStatus(True, 0)
 
 
 class Fleet:
@@ -113,15 +113,13 @@ class Fleet:
         return number
 
     def set_gateway(self, name: str, online: bool, now: float) -> None:
-        if (previous := self.gateways.get(name)) is None:
+        if name not in self.gateways:
             _next_id(len(self.gateways), _MAX_GATEWAYS, "gateways")
-        if online != (previous is None or previous.online):
+        if online != self.gateways.setdefault(name, _ALWAYS_ONLINE).online:
             self.gateways[name] = GatewayStatus(online, now)
-        elif previous is None:
-            self.gateways[name] = GatewayStatus(online, 0)
 
     def gateway_of(self, device: Device) -> GatewayStatus:
-        return self.gateways.get(device.status.gateway) or GatewayStatus(True, 0)
+        return self.gateways.get(device.status.gateway) or _ALWAYS_ONLINE
 
     def save_device(self, device: Device) -> None:
         fields = {"status": asdict(device.status), "is_removed": device.is_removed}

@@ -3,7 +3,7 @@
 The fields that release 0.1.0 did not publish may be absent.
 """
 
-import struct
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -13,7 +13,8 @@ from bitfleet._console.history.days import END_OF_TIME
 
 Fields: TypeAlias = dict[str, Any]
 
-MALFORMED = ValueError, TypeError, LookupError, OverflowError, struct.error
+MALFORMED = ValueError, TypeError, LookupError, OverflowError
+_VERSION = re.compile("([0-9a-f]{8})?")
 _MAX_TEXT = 500
 _MAX_HEARTBEAT_S = 7 * 86_400
 _MAX_SCORE = windows.NO_SCORE - 1
@@ -47,7 +48,7 @@ class State:
 class Result(NamedTuple):
     """The result for one frame. `windows` has each one's time in ms, label, confidence, novelty and code."""
 
-    version: int
+    version: str
     encoder: int
     seq: int
     boot: int
@@ -98,9 +99,12 @@ def read_state(fields: Fields) -> State:
     return State(label, bool(fields.get("unfamiliar", label == "unknown")), number(fields["since"]))
 
 
-def read_version(fields: Fields) -> int:
-    """A model's version as a number, or 0 if there is none."""
-    return int(fields.get("version") or "0", 16) & 0xFFFFFFFF
+def read_version(fields: Fields) -> str:
+    """A model's version, or "" if there is none."""
+    version: str = fields.get("version") or ""
+    if not _VERSION.fullmatch(version):
+        raise ValueError("a version is eight hex digits")
+    return version
 
 
 def read_result(fields: Fields) -> Result:

@@ -96,7 +96,7 @@ class Recorder:
             if windows.NOVELTY_UNITS < novelty < windows.NO_SCORE:
                 flags |= windows.UNFAMILIAR | windows.NORMAL * _resembles_normal(series, encoder, code)
             packed = windows.pack_fields(
-                series.id, time_ms, 0, label_id(label), version, status.heartbeat_s,
+                series.id, time_ms, 0, label_id(label), int(version or "0", 16), status.heartbeat_s,
                 encoder, seq, confidence, novelty, len(code), index, boot, flags,
             )  # fmt: skip
             self._writes.add_windows(len(code), packed + code)

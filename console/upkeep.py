@@ -3,11 +3,13 @@
 import logging
 import threading
 import time
-from itertools import islice
+from collections.abc import Callable
+from datetime import date
 
 from threadpoolctl import threadpool_limits
 
 from bitfleet._console.departures import odd_codes, odd_totals
+from bitfleet._console.fleet import Device, Series
 from bitfleet._console.history.blocks import journal_size, merge_journal
 from bitfleet._console.history.days import HOUR_S
 from bitfleet._console.history.reader import History
@@ -27,7 +29,8 @@ class Upkeep:
     def __init__(self, site: Site) -> None:
         self._site, self._merged_at = site, time.monotonic()
         self._max_windows = min(_JOURNAL_WINDOWS, round(_JOURNAL_WINDOWS_PER_MB * site.config.keep.megabytes))
-        self._today = site.calendar.day_of(time.time())
+        self._due: list[tuple[Device, Series, float]] = []
+        self._is_committed: Callable[[], bool] = lambda: True
 
     def run(self, stopping: threading.Event) -> None:
         incidents = self._site.incidents
@@ -66,29 +69,29 @@ class Upkeep:
         self._merged_at = time.monotonic()
 
     def _compare(self, now: float) -> None:
-        """Compare some of the series that have had another hour of windows, or have not been compared today."""
-        site = self._site
+        """Compare a few devices with their past. They wait until the windows that made them due are in the store."""
+        site, today = self._site, self._site.calendar.day_of(now)
         with site.lock:
-            if self._today != (today := site.calendar.day_of(now)):
-                self._today = today
-                for _, series in site.fleet.series.values():
-                    series.compared = None
-            stale = (
-                (device, series, series.newest)
-                for device, series in site.fleet.series.values()
-                if series.compared is None or abs(series.newest - series.compared) >= HOUR_S
-            )
-            due = list(islice(stale, _COMPARED_AT_ONCE))
-        if not due:
-            return
-        site.writes.commit()
+            if not self._due:
+                self._due, self._is_committed = self._stale_series(today), site.writes.watch()
+            if not (self._due and self._is_committed()):
+                return
+        due, self._due = self._due[:_COMPARED_AT_ONCE], self._due[_COMPARED_AT_ONCE:]
         history = History(site.database, [series.id for _, series, _ in due])
         for device, series, newest in due:
-            series.compared = newest
-            found = odd_totals(history, series, today), odd_codes(history, series)
+            series.compared = today, newest
+            found = odd_totals(history, series, today), odd_codes(history, series, newest)
             if found != (series.odd_totals, series.odd_codes):
                 with site.lock:
                     series.odd_totals, series.odd_codes = found
                     series.odd_codes_since = (series.odd_codes_since or newest - HOUR_S) if series.odd_codes else None
                     site.fleet.save_series(device, series)
                     site.alarms.check(device, now, now)
+
+    def _stale_series(self, today: date) -> list[tuple[Device, Series, float]]:
+        """Those that have not been compared today, or have had another hour of windows, each with its newest time."""
+        return [
+            (device, series, series.newest)
+            for device, series in self._site.fleet.series.values()
+            if not series.compared or series.compared[0] != today or abs(series.newest - series.compared[1]) >= HOUR_S
+        ]

@@ -1,5 +1,6 @@
 """`bitfleet console`"""
 
+import gc
 from typing import Annotated, Literal, Unpack
 
 import typer
@@ -26,6 +27,7 @@ def console(
     else:
         start_logging()
         _share_one_heap()
+        gc.freeze()  # otherwise each full collection visits all of the libraries' objects, and delays a page
         service.run(say)
 
 

@@ -2,6 +2,7 @@
 
 import threading
 from collections import defaultdict
+from collections.abc import Callable
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -39,6 +40,11 @@ class Writes:
 
     def add_windows(self, code_bytes: int, packed: bytes) -> None:
         self._batch.windows[code_bytes] += packed
+
+    def watch(self) -> Callable[[], bool]:
+        """A function that tells whether all that is queued now has been committed. Hold `lock` for both calls."""
+        queued = [batch for batch in (*self._unsaved, self._batch) if any(batch)]
+        return lambda: not any(batch is each for batch in queued for each in (*self._unsaved, self._batch))
 
     def commit(self) -> None:
         """Write all that has been queued. After a `StoreError` it stays queued. Do not hold `lock` when calling."""

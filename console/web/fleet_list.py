@@ -15,12 +15,12 @@ from bitfleet._edge.errors import BitfleetError
 
 VIEWS = "all", "attention", "silent", "unfamiliar", "battery"
 
-# What each filter's value is matched against
-_FILTERS: dict[str, Callable[[Device], Sequence[str]]] = {
-    "state": lambda device: [series.state.label for series in device.series.values() if series.state],
-    "version": lambda device: [series.version_text for series in device.series.values()],
-    "link": lambda device: [device.status.via],
-    "gateway": lambda device: [device.status.gateway],
+# The values that some devices have for each filter
+_FILTERS: dict[str, Callable[[Sequence[Device]], set[str]]] = {
+    "state": lambda devices: {each.state.label for device in devices for each in device.series.values() if each.state},
+    "version": lambda devices: {each.version for device in devices for each in device.series.values()},
+    "link": lambda devices: {device.status.via for device in devices},
+    "gateway": lambda devices: {device.status.gateway for device in devices},
 }
 
 
@@ -53,7 +53,7 @@ def describe(fleet: Fleet, device: Device, alarms: Sequence[Alarm]) -> dict[str,
     status = asdict(device.status)
     del status["online"]
     models = [
-        {"model": series.model, "version": series.version_text, "normal": series.is_excused}
+        {"model": series.model, "version": series.version, "normal": series.is_excused}
         | (asdict(series.state) if series.state else {"label": None, "unfamiliar": False, "since": None})
         for series in device.series.values()
     ]
@@ -65,28 +65,25 @@ def list_fleet(call: Call, offset: int, limit: int) -> FleetList:
     site, view, words = call.site, call.text("view") or "all", (call.text("q") or "").casefold().split()
     if view not in VIEWS:
         raise BitfleetError(f"view must be one of {', '.join(VIEWS)}")
-    filters = [(values, wanted) for name, values in _FILTERS.items() if (wanted := call.text(name))]
+    filters = {name: wanted for name in _FILTERS if (wanted := call.text(name))}
     counts, states, matches = Counter[str](), Counter[str](), []
     with site.lock:
         fleet, alarms = site.fleet, alarms_by_device(site)
         devices = [device for device in fleet.devices.values() if not device.is_removed]
         for device in devices:
-            views, own_alarms = _views(fleet, device, states), alarms.get(device.name, ())
+            views, own_alarms, rank = _views(fleet, device, states), alarms.get(device.name, ()), 0
             if views or own_alarms or device.status.problem:
                 views.append("attention")
                 counts.update(views)
-            if view != "all" and view not in views:
-                continue
-            if (words and not _has_words(device, words)) or any(want not in values(device) for values, want in filters):
-                continue
-            is_new = any(alarm.acknowledged is None for alarm in own_alarms)
-            rank = -4 * is_new - 2 * ("silent" in views or bool(device.status.problem)) - bool(views)
-            matches.append((rank, device.name.casefold(), device))
+                is_new = any(alarm.acknowledged is None for alarm in own_alarms)
+                rank = -1 - 2 * ("silent" in views or bool(device.status.problem)) - 4 * is_new
+            if (view == "all" or view in views) and (not (words or filters) or _matches(device, words, filters)):
+                matches.append((rank, device.name.casefold(), device))
         matches.sort(key=itemgetter(0, 1))
         shown = [
             describe(fleet, device, alarms.get(device.name, ())) for *_, device in matches[offset : offset + limit]
         ]
-        choices = {name: sorted({*filter(None, (v for d in devices for v in of(d)))}) for name, of in _FILTERS.items()}
+        choices = {name: sorted(values(devices) - {""}) for name, values in _FILTERS.items()}
     counts["all"] = len(devices)
     return FleetList(shown, len(matches), counts, states, choices)
 
@@ -105,6 +102,6 @@ def _views(fleet: Fleet, device: Device, states: Counter[str]) -> list[str]:
     return views
 
 
-def _has_words(device: Device, words: Sequence[str]) -> bool:
-    text = " ".join([device.name, *device.series, *_FILTERS["state"](device), device.status.problem or ""]).casefold()
-    return all(word in text for word in words)
+def _matches(device: Device, words: Sequence[str], filters: dict[str, str]) -> bool:
+    text = " ".join([device.name, *device.series, *_FILTERS["state"]([device]), device.status.problem or ""]).casefold()
+    return all(word in text for word in words) and all(filters[name] in _FILTERS[name]([device]) for name in filters)

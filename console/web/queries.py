@@ -89,7 +89,7 @@ def models(site: Site) -> list[dict[str, Any]]:
     """Each model that is in the folder, or that gives a device its state."""
     with site.lock:
         in_use = Counter(
-            (series.model, series.version_text)
+            (series.model, series.version)
             for device, series in site.fleet.series.values()
             if series.state and not device.is_removed
         )

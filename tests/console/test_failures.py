@@ -125,12 +125,10 @@ def test_kill_9_and_a_brokers_restart_leave_each_window_stored_once(start, store
 def test_nothing_is_acknowledged_before_its_commit_and_a_state_does_not_wait_for_one(start, broker, tmp_path):
     console = start(tmp_path / "store", "commit_s = 60")
     gateway = FakeGateway(broker.publish)
-    gateway.result("cow", START)
-    wait_until(lambda: console.windows() == 1)  # a new device is committed, to be compared with its past
-    gateway.windows("cow", START + 1, 8, step=1)
+    gateway.windows("cow", START, 9, step=1)
     gateway.state("cow", START, "grazing")
     wait_until(lambda: "grazing" in console.api.get("/").text)
-    assert console.windows() == 1
+    assert console.windows() == 0
     console.kill()
     (tmp_path / "console.toml").write_text("commit_s = 0.05")
     console.start()
