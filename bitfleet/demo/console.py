@@ -18,7 +18,7 @@ from bitfleet._console.upkeep import Upkeep
 from bitfleet._edge.blob import read
 from bitfleet._edge.blob.versions import version_of
 from bitfleet._edge.errors import BitfleetError
-from bitfleet._edge.link.broker import connected
+from bitfleet._edge.link.broker import BrokerSettings, connected
 from bitfleet._edge.link.frames import Frame, pack_frame
 from bitfleet._edge.link.topics import Topics
 from bitfleet._gateway.config import Config as GatewayConfig
@@ -45,7 +45,8 @@ def demo_console(devices: int, listen: str, say: Say, busy: Busy) -> Iterator[tu
     """A running console, and the function that makes the devices send for some seconds."""
     if devices > MAX_DEVICES:
         raise BitfleetError(f"with --console the demo has at most {MAX_DEVICES} devices, since each gets a history")
-    config, training = Config(listen=listen), ["--relabel", f"{UNTAUGHT}=", "--false-alarms", "0.02"]
+    config = Config(listen=listen, broker=BrokerSettings(protocol="3.1.1"))  # amqtt does not speak MQTT 5
+    training = ["--relabel", f"{UNTAUGHT}=", "--false-alarms", "0.02"]
     with ExitStack() as stack:
         gateway_settings = f'[[lorawan]]\nserver = "{_NETWORK_SERVER}"'
         blob, broker = stack.enter_context(demo_services(training, gateway_settings, say, busy))

@@ -95,7 +95,7 @@ def _days(call: Call, series: Series) -> dict[str, Any]:
         "shown": [by_date[day] for day in shown],
         "chosen": by_date[chosen],
         "today": today,
-        "usual": {day: usual.compare(by_date[day], days) for day in shown},
+        "usual": {day: usual.compare(by_date[day], days) if day < today else {} for day in shown},
         "earlier": chosen - _CHART_DAYS * DAY,
         "later": chosen + _CHART_DAYS * DAY if last < today else None,
         "label": history.label,
