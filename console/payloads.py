@@ -16,6 +16,7 @@ Fields: TypeAlias = dict[str, Any]
 MALFORMED = ValueError, TypeError, LookupError, OverflowError
 _VERSION = re.compile("([0-9a-f]{8})?")
 _MAX_TEXT = 500
+_MAX_CODE_BYTES = 512  # a longer code is left out, since comparing such codes would take too much memory
 _MAX_HEARTBEAT_S = 7 * 86_400
 _MAX_SCORE = windows.NO_SCORE - 1
 
@@ -118,7 +119,7 @@ def read_result(fields: Fields) -> Result:
     codes, count = bytes.fromhex(get("codes", "")), len(columns[0])
     if not 0 < count < 256 or len(codes) % count:
         raise ValueError("a result has 1 to 255 windows, whose codes are of one length")
-    size = len(codes) // count
+    size = len(codes) // count if len(codes) <= count * _MAX_CODE_BYTES else 0
     flags = (
         windows.UNCERTAIN * bool(get("time_uncertain"))
         | windows.DUPLICATE * bool(get("duplicate"))

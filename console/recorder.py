@@ -101,7 +101,8 @@ class Recorder:
             )  # fmt: skip
             self._writes.add_windows(len(code), packed + code)
         series.version, series.newest = version, rows[-1][0] / 1000
-        status.last_seen = max(status.last_seen, min(series.newest, now))
+        if status.online:  # otherwise a new status follows, and until then a rule must see when it fell silent
+            status.last_seen = max(status.last_seen, min(series.newest, now))
         if series.is_excused != was_excused:
             self._fleet.save_series(device, series)
             self.review(device, series.newest, now)
@@ -119,7 +120,7 @@ class Recorder:
 
     def _set_status(self, device: Device, status: Status, now: float) -> None:
         old = device.status
-        if old.gateway not in ("", status.gateway) and status.last_seen < old.last_seen:
+        if not status.online and old.gateway not in ("", status.gateway) and status.last_seen < old.last_seen:
             return  # it has moved to another gateway, and its former one has now missed it
         is_first = not old.gateway or device.is_removed
         changes = {

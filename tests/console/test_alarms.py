@@ -116,6 +116,7 @@ def test_a_label_counts_from_a_device_that_wakes_and_not_from_one_that_is_silent
     for device in "silent", "wakes":
         rig.gateway.status(device, rig.now - HOUR, "offline")
     rig.site.alarms.set_rule(None, Rule("label", label="fall"), rig.now)
+    rig.gateway.result("wakes", rig.now)
     rig.gateway.state("wakes", rig.now - 1, "fall")
     rig.gateway.state("wakes", rig.now, "walk")
     rig.gateway.status("wakes", rig.now)

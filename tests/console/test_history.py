@@ -242,7 +242,7 @@ def test_msgpack_the_first_releases_results_and_other_prefixes_are_read(rig):
 
 
 def test_a_malformed_message_is_ignored_and_never_stops_a_commit(either_rig):
-    rig, junk = either_rig, [None, -1, 1e300, 2**70, "", "x" * 9000, "\0", [], [[]], {}, {"a": 1}, True]
+    rig, junk = either_rig, [None, -1, 1e300, 2**70, "", "x" * 9000, "ab" * 70_000, "\0", [], [[]], {}, {"a": 1}, True]
     sent = []
     gateway = FakeGateway(lambda topic, payload: sent.append((topic, json.loads(payload))))
     gateway.result("d", MONDAY)
