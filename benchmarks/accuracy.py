@@ -1,13 +1,13 @@
 """Accuracy under a budget, beside full-precision and embedded peers. docs/accuracy.md has the results.
 
-python -m benchmarks.accuracy DATA_FOLDER [--sets NAME...] [--seeds N] [--plot FILE.png]
+python -m benchmarks.accuracy DATA_FOLDER [--sets NAME...] [--seeds N]
 
-With the plot it takes about 20 minutes on two cores.
+It takes about 12 minutes on two cores.
 """
 
 import argparse
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from copy import deepcopy
 from functools import cached_property
@@ -44,13 +44,13 @@ BUDGETS = {  # (--bits, --flash)
     "usps": (64, "12k"),
     "mnist": (128, "16k"),
 }
-PLOTTED = "watch_demo", "hapt", "satellite"
 NODE_BYTES = 6  # the approximate size of a node of an emlearn forest, for aiming at a size before compiling
 
 
 class TrainingRun(NamedTuple):
     image: bytes
     seconds: float
+    """Of CPU time, summed over the cores."""
     peak_mb: float
 
 
@@ -63,9 +63,9 @@ class Point(NamedTuple):
 
 
 def _train(path: Path, options: dict[str, object]) -> TrainingRun:
-    start = time.perf_counter()
+    start = time.process_time()
     image = blob.image(bitfleet.train(path, **options))
-    return TrainingRun(image, time.perf_counter() - start, peak_mb())
+    return TrainingRun(image, time.process_time() - start, peak_mb())
 
 
 def train(path: Path, **options: object) -> TrainingRun:
@@ -198,55 +198,11 @@ def _quantised_to_int8(network: MLPClassifier) -> MLPClassifier:
     return rounded
 
 
-def plot(comparisons: list[AccuracyComparison], path: Path) -> None:
-    """Plot accuracy against flash and against bytes on air, with one seed for each point."""
-    from matplotlib.figure import Figure
-
-    def curve(axes, name: str, points: Iterator[Point]) -> None:
-        accuracies, sizes = np.array(list(points)).T
-        axes.plot(sizes, 100 * accuracies, "o-", label=name, markersize=4)
-
-    def bitfleet_point(comparison: AccuracyComparison, size: Callable[[Model], float], **options: object) -> Point:
-        model = blob.unpack(train(comparison.path, **options).image)
-        return Point(comparison.scores(model).accuracy, size(model))
-
-    figure = Figure(figsize=(3.6 * len(comparisons), 6), layout="constrained")
-    for comparison, (flash, air) in zip(
-        comparisons, figure.subplots(2, len(comparisons), squeeze=False).T, strict=True
-    ):
-        bits, sizes, svm = BUDGETS[comparison.path.stem][0], (512, 1024, 2048, 4096, 16384), 100 * comparison.svm
-        curve(
-            flash,
-            "bitfleet",
-            (bitfleet_point(comparison, lambda m: len(blob.image(m)), bits=bits, flash=size) for size in sizes),
-        )
-        curve(flash, "MLP, int8", (comparison.mlp(size, 1) for size in sizes))
-        curve(flash, "MLP, float32", (comparison.mlp(size, 4) for size in sizes[2:]))
-        curve(flash, "emlearn forest", (comparison.forest(size) for size in sizes))
-        curve(
-            air,
-            "bitfleet",
-            (bitfleet_point(comparison, lambda m: m.code_bytes, bits=bits) for bits in (8, 16, 32, 128)),
-        )
-        air.plot(2 * comparison.features[0].shape[1], svm, "ks", label="RBF SVM, int16 features")
-        flash.axhline(svm, color="k", linestyle=":", label="RBF SVM, any size")
-        flash.set(title=comparison.path.stem, xlabel="bytes of flash", ylim=(svm - 12, min(svm + 5, 100)))
-        air.set(xlabel="bytes on air for each window", ylim=flash.get_ylim())
-        for axes in flash, air:
-            axes.set(xscale="log", ylabel="accuracy, %")
-            axes.xaxis.set_major_formatter("{x:,.0f}")
-            axes.grid(alpha=0.3)
-    for axes in figure.axes[:: len(comparisons)]:
-        axes.legend(fontsize=8, loc="lower right")
-    figure.savefig(path, dpi=90)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path, help="the folder that holds an .npz file for each data set")
     parser.add_argument("--sets", nargs="+", choices=BUDGETS, default=list(BUDGETS))
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--plot", type=Path, help=f"also sweep the budgets of {', '.join(PLOTTED)}")
     arguments, comparisons = parser.parse_args(), []
 
     def bitfleet_rows() -> Iterator[list[object]]:
@@ -261,8 +217,6 @@ def main() -> None:
         ("Set", "RBF SVM", *networks, "emlearn forest", "Logistic on our bits"),
         map(AccuracyComparison.peers_row, comparisons),
     )
-    if arguments.plot:
-        plot([comparison for comparison in comparisons if comparison.path.stem in PLOTTED], arguments.plot)
 
 
 if __name__ == "__main__":
