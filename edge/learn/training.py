@@ -67,6 +67,8 @@ class Training:
     confidences: Floats
     scores: Scores | None
     """The scores of those predictions. None if no row could be held out, or there is only one class."""
+    kept_encoder: bool = False
+    """Whether the encoder was taken from another model."""
 
     @property
     def split(self) -> Split:
@@ -102,7 +104,7 @@ def fit(dataset: Dataset, options: Options, progress: Progress | None = None, ke
             profile=fit_profile(dataset),
         )
         training = _validated(model, fold_models, task, params)
-        return replace(training, model=blob.unpack(blob.pack(training.model)))
+        return replace(training, model=blob.unpack(blob.pack(training.model)), kept_encoder=keep is not None)
 
 
 def _options_for_kept_encoder(options: Options, keep: Model) -> Options:
