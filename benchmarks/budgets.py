@@ -20,6 +20,7 @@ from bitfleet._edge.cost.ram import ram_bytes
 TIGHT = [  # each also gets the set's usual --bits
     ("hapt", {"flash": "2k", "instructions": 100_000, "ram": "1k"}),
     ("hapt", {"flash": "2k", "instructions": 30_000}),
+    ("cwru", {"flash": "2k"}),
     ("cwru", {"flash": "2k", "instructions": 250_000}),
     ("watch_demo", {"flash": 1024}),
     ("hapt", {"flash": 512}),
