@@ -55,10 +55,10 @@ class Options:
     @property
     def budgeted(self) -> bool:
         """Whether anything is limited. If not, the encoder is also built to separate classes it has not seen."""
-        return self.bits is not None or self.flash_bytes is not None or self.frugal
+        return self.bits is not None or self.flash_bytes is not None or self.limits_work
 
     @property
-    def frugal(self) -> bool:
+    def limits_work(self) -> bool:
         """Whether the device's instructions or RAM are limited."""
         return self.instructions is not None or self.ram_bytes is not None
 

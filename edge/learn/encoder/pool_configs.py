@@ -30,8 +30,8 @@ def pool_configs(signal: Signal, options: Options) -> list[PoolConfig]:
     configs = [PoolConfig(named[name], 0.0) for name in spectra if name in named]
     configs.append(PoolConfig(named["fine shape"], _LEVEL_SHARE))
     configs += [PoolConfig(named[name]) for name in ("usual", "moments", "fine spectrum") if name in named]
-    configs += _short_spectra(signal.window, (1, 2, 4) if options.frugal else (1,))
-    if options.frugal:
+    configs += _short_spectra(signal.window, (1, 2, 4) if options.limits_work else (1,))
+    if options.limits_work:
         configs += _filter_banks(signal, options.instructions)
         configs.append(PoolConfig(FeatureConfig.of(Segments(MIN_WINDOW))))
     return [each for each in dict.fromkeys(configs) if each.blocks.count(signal.n_channels) <= MAX_MEASUREMENTS // 2]

@@ -33,7 +33,7 @@ def shortlist(selector: Selector, pools: list[Pool]) -> list[Candidate]:
         lowest = min(each.mean() for each in errors)
         tied = [index for index, each in enumerate(errors) if each.mean() <= lowest + _TIE_ERROR]
         if costs[cheapest := min(tied, key=costs.__getitem__)] < _CLEARLY_CHEAPER * costs[best]:
-            return [pools[cheapest]]
+            return [pools[cheapest], pools[best]]  # the search goes back to the best if the real models do not tie
     return [pools[index] for index in (best, *others)]
 
 

@@ -79,7 +79,7 @@ class Selector:
         if fitting := bisect_left(counts, True, key=lambda count: not fits(first(count))):
             used = first(count := counts[fitting - 1])
             # Features differ greatly in their instructions, so some may fit after one that does not.
-            for feature in order[count + 1 : _MAX_FEATURES][: _FURTHER_TRIES * self.task.options.frugal]:
+            for feature in order[count + 1 : _MAX_FEATURES][: _FURTHER_TRIES * self.task.options.limits_work]:
                 used[feature] = True
                 used[feature] = fits(used)
             return used, spreads

@@ -59,7 +59,7 @@ def _for_selected_features(task: TrainingTask, pool: Candidate) -> Hyperparamete
         params = replace(params, width=2 if task.options.instructions is None else 4, cell_bits=3)
     else:
         params = replace(params, cell_bits=3 if len(task.classes) <= 8 else 2)
-    if flash < _SMALL_FLASH_BYTES / 2 or task.options.frugal:  # few features cannot average out so much noise
+    if flash < _SMALL_FLASH_BYTES / 2 or task.options.limits_work:  # few features cannot average out so much noise
         params = replace(params, augmentation=replace(params.augmentation, noise=0.5, within_class_noise=0.5))
     return _with_class_bits(task, params, task.class_bits)
 
