@@ -92,6 +92,18 @@ class Model:
         """
         return None if self.exemplars is None else self.exemplars.novelty(self._checked(codes))
 
+    def faults(self, codes: ArrayLike) -> Ints:
+        """0 for each sound window, and otherwise a number that `fault_text` explains."""
+        return np.zeros(len(self._checked(codes)), np.uint8)
+
+    def fault_text(self, fault: int) -> str:
+        """The likely cause of a fault, as a device's status gives it."""
+        return "its sensor gives readings unlike any in training; check its wiring and its range"
+
+    def blind_spots(self) -> list[str]:
+        """Sentences that say what this model cannot notice."""
+        return ["It has no check of the sensor, so a broken one may get a familiar label."]
+
     def labels(self, indices: Ints, novelty: Floats | None = None) -> Array:
         """The classes at these indices. A one-class model gives `unfamiliar_label` where the novelty is over 1."""
         if len(self.classes) == 1 and novelty is not None:

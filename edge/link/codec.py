@@ -109,6 +109,10 @@ class PayloadCodec:
             raise FrameError(f"the frame names class {max(frame.body)}, and the model has {len(classes)}")
         return [classes[index] for index in frame.body]
 
+    def label_faults(self, frame: Frame) -> list[int]:
+        """For each window of a label frame, the number that `Model.faults` would give. It matches `labels`."""
+        return [0] * len(self.labels(frame))
+
 
 def _check_window_count(count: int) -> int:
     if not 1 <= count <= MAX_WINDOWS:
