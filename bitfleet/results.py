@@ -6,8 +6,10 @@ import numpy as np
 
 from bitfleet._edge.arrays import Array, Flags, Floats, Ints
 from bitfleet._edge.errors import BitfleetError
-from bitfleet._edge.evaluation.dataset import Dataset, Unit
+from bitfleet._edge.evaluation.dataset import Unit
+from bitfleet._edge.evaluation.encoded_windows import EncodedWindows
 from bitfleet._edge.evaluation.metrics import Scores, indices, score
+from bitfleet._edge.evaluation.window_scores import WindowScores
 from bitfleet._edge.inference.model import Model
 from bitfleet.text.held_out import caveat
 
@@ -82,6 +84,14 @@ class Predictions:
     """The file that the window was cut from. None unless windows were cut from several files."""
     first_rows: Ints | None
     """The row of its file at which the window starts. None unless windows were cut from recordings."""
+    problems: Array
+    """What is wrong with the sensor in this window, or "" if the model sees nothing wrong."""
+    devices: Array | None = None
+    """For a recording of codes, the device that sent the window."""
+    times: Floats | None = None
+    """For a recording of codes, when the window ended, in Unix seconds."""
+    compared: "Predictions | None" = None
+    """The output of the model that `compare` named, for the same windows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,27 +105,47 @@ class Evaluation:
     """Among the windows of the model's own classes, the share flagged as unfamiliar."""
     noticed: float | None
     """Among the windows with any other label, the share flagged as unfamiliar."""
+    correct: Flags
+    """Whether each window got its true label."""
+    compared: "Evaluation | None" = None
+    """How well the model that `compare` named does."""
+    only_this_right: int | None = None
+    """The number of windows that this model gets right and that one wrong. None if they cut different windows."""
+    only_compared_right: int | None = None
 
 
-def predict_dataset(model: Model, dataset: Dataset) -> Predictions:
-    codes, saturated = model.encoder.encode(dataset.windows)
-    (predicted, confidences), novelty = model.decide(codes), model.novelty(codes)
-    labels = model.labels(predicted, novelty)
-    files = None if dataset.first_rows is None else dataset.files
-    return Predictions(predicted, labels, confidences, novelty, saturated, files, dataset.first_rows)
+def predict_windows(model: Model, windows: EncodedWindows) -> Predictions:
+    dataset, codes, saturated, times = windows
+    scores = WindowScores.of_codes(model, codes)
+    faults, inverse = np.unique(np.zeros(len(codes)) if scores.faults is None else scores.faults, return_inverse=True)
+    return Predictions(
+        scores.indices,
+        model.labels(scores.indices, scores.novelty),
+        scores.confidences,
+        scores.novelty,
+        saturated,
+        None if dataset.first_rows is None and times is None else dataset.files,
+        dataset.first_rows,
+        np.array([model.fault_text(fault) if fault else "" for fault in faults.tolist()], object)[inverse],
+        None if times is None else dataset.groups,
+        times,
+    )
 
 
-def evaluate_dataset(model: Model, dataset: Dataset) -> tuple[Evaluation, Predictions]:
+def evaluate_windows(model: Model, windows: EncodedWindows) -> tuple[Evaluation, Predictions]:
     """The scores, and the predictions that they come from."""
+    dataset = windows.dataset
     if dataset.labels is None:
         raise BitfleetError("the data has no labels to score against; name their column with --label")
-    predictions = predict_dataset(model, dataset)
+    predictions = predict_windows(model, windows)
     novelty = predictions.novelty
-    known = indices(dataset.labels, model.classes)[0] < len(model.classes)
+    true_indices = indices(dataset.labels, model.classes)[0]
+    known, correct = true_indices < len(model.classes), true_indices == predictions.indices
     if len(model.classes) == 1 and novelty is not None:
         # A one-class model detects anomalies: its right answer for every other label is "unknown".
         truth = np.where(known, str(model.classes[0]), model.unfamiliar_label)
         scores = score(truth, (novelty > 1).astype(np.int64), (model.classes[0], model.unfamiliar_label))
+        correct = known == (novelty <= 1)
     elif known.any():
         scores = score(dataset.labels, predictions.indices, model.classes, predictions.confidences)
     else:
@@ -126,4 +156,4 @@ def evaluate_dataset(model: Model, dataset: Dataset) -> tuple[Evaluation, Predic
         return None if novelty is None or not rows.any() else float((novelty[rows] > 1).mean())
 
     saturated = int(predictions.saturated.sum())
-    return Evaluation(scores, saturated, unfamiliar_share(known), unfamiliar_share(~known)), predictions
+    return Evaluation(scores, saturated, unfamiliar_share(known), unfamiliar_share(~known), correct), predictions

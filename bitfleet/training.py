@@ -14,6 +14,7 @@ from bitfleet._edge import blob
 from bitfleet._edge.arrays import Array
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.evaluation.dataset import Dataset, Unit
+from bitfleet._edge.evaluation.encoded_windows import EncodedWindows
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.learn.options import options_from
 from bitfleet._edge.learn.progress import Progress
@@ -24,7 +25,7 @@ from bitfleet.data.holdout import split_off, with_test_files
 from bitfleet.data.options import items_in, samples_in
 from bitfleet.options.keywords import select, takes_options
 from bitfleet.options.train import ModelKeywords, TrainKeywords
-from bitfleet.results import TrainingResult, evaluate_dataset
+from bitfleet.results import TrainingResult, evaluate_windows
 
 
 @takes_options
@@ -90,7 +91,7 @@ def train_and_validate(
     if dataset.groups is not None and result.held_out == dataset.group_unit:
         result = replace(result, groups_scored=(len({*dataset.groups[training.held_out]}), len({*dataset.groups})))
     if test is not None:
-        test_scores = evaluate_dataset(training.model, test)[0].scores
+        test_scores = evaluate_windows(training.model, EncodedWindows.of(training.model, test))[0].scores
         result = replace(result, test_scores=test_scores, test_held_out=_test_unit(dataset, test))
     if report is not None:
         from bitfleet.reports.training import write_training_report

@@ -21,7 +21,8 @@ def check(config: Config) -> GatewayCheck:
     plan += [f"serial port {serial.port} at {serial.baud} baud" for serial in config.serial]
     for lorawan in config.lorawan:
         plan.append(f"{lorawan.server} on {lorawan.broker.resolve(Login()) if lorawan.broker else broker}")
-    plan += [f"model {catalog.describe(served)}" for served in catalog.served]
+    for served in catalog.served:
+        plan += [f"model {catalog.describe(served)}", *(f"  {sentence}" for sentence in served.model.blind_spots())]
     plan.append(f"spool {config.spool_file}")
     warnings = files.warnings + unused_settings(config, catalog)
     warnings += [

@@ -67,7 +67,7 @@ class LabelSettings:
 
 @dataclass(frozen=True)
 class SmoothingSettings:
-    windows: Annotated[int, Between(1, MAX_WINDOWS)] = Smoothing.windows
+    windows: Annotated[int, Between(1, MAX_WINDOWS)] | None = Smoothing.windows
     hold_s: Seconds = LabelRule.hold_s
     min_confidence: Share = LabelRule.min_confidence
     labels: Mapping[str, LabelSettings] = field(default_factory=dict)

@@ -142,9 +142,11 @@ class Gateway:
         problems = list(self.event_log.problems.values())
         if time.monotonic() - self._ticked_at > _STALLED_S:
             problems.append("the event loop has stalled")
-        online = [device.online for device in list(self._table.devices.values())]
+        devices = list(self._table.devices.values())
+        online = [device for device in devices if device.online]
+        counts = len(online), len(devices) - len(online), sum(bool(device.problem) for device in online)
         spool, models = self._spool.writer, len(self._models.catalog.served)
-        return Gauges(problems, models, sum(online), online.count(False), spool.frames, spool.bytes, len(self._outbox))
+        return Gauges(problems, models, *counts, spool.frames, spool.bytes, len(self._outbox))
 
     def _run_once(self) -> None:
         now, publisher = time.monotonic(), self._publisher

@@ -16,6 +16,7 @@ DataPaths = Annotated[
         metavar="DATA", help="Files, folders or globs: CSV, .xlsx, Parquet, JSON, WAV, .npz, .mat, .bfr and more."
     ),
 ]
+CompareOption = Annotated[Path | None, typer.Option(metavar="OTHER.bfm", help="Run a second model on the same data.")]
 BrokerOption = Annotated[str, typer.Option(metavar=BROKER_HELP.metavar, help=BROKER_HELP.text, show_default=False)]
 
 

@@ -1,4 +1,4 @@
-"""The first step of `evaluate`, `predict` and `encode`: opening a model and the data to run it on."""
+"""The first step of `encode`: opening a model and the data to run it on."""
 
 from pathlib import Path
 

@@ -29,6 +29,8 @@ class DeviceWindows:
     """Whether those times can be trusted."""
     labels: Array
     """Each window's label, or "" if it has none."""
+    saturated: Flags
+    """Whether the window's frame held a sample beyond the model's range."""
 
 
 def by_device(received: Iterable[ReceivedFrame]) -> list[list[ReceivedFrame]]:
@@ -91,7 +93,8 @@ def _timed_windows(
     certain = np.array([not item.time_uncertain for item in received])[frame_indices]
     starts = ends - (signal.window - 1) * sample_s
     labels = labels_of(recording, received, frame_indices, starts, ends)
-    return DeviceWindows(received[0].device, np.concatenate(values), starts, ends, certain, labels)
+    saturated = np.array([item.frame.saturated for item in received])[frame_indices]
+    return DeviceWindows(received[0].device, np.concatenate(values), starts, ends, certain, labels, saturated)
 
 
 def unlabelled_note(recording: Recording, all_windows: list[DeviceWindows]) -> list[str]:

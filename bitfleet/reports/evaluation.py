@@ -4,8 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from bitfleet._edge.evaluation.dataset import Dataset
+from bitfleet._edge.evaluation.encoded_windows import EncodedWindows
 from bitfleet._edge.evaluation.metrics import indices
+from bitfleet._edge.evaluation.window_scores import WindowScores
 from bitfleet._edge.inference.model import Model
 from bitfleet.reports import sections
 from bitfleet.reports.page import Page
@@ -14,19 +15,19 @@ from bitfleet.text.phrases import counted
 
 
 def write_evaluation_report(
-    path: str | Path, model: Model, dataset: Dataset, evaluation: Evaluation, predictions: Predictions
+    path: str | Path, model: Model, windows: EncodedWindows, evaluation: Evaluation, predictions: Predictions
 ) -> None:
     """Write one HTML page on how the model does on labelled windows."""
+    dataset = windows.dataset
     assert dataset.labels is not None  # or there would be no evaluation
     scores, rows, unknown = evaluation.scores, np.arange(len(dataset)), len(model.classes)
     truth = indices(dataset.labels, model.classes)[0]
-    # In the gateway an unfamiliar window votes for unknown, which is the right state for a label that the model lacks.
+    # In the gateway an unfamiliar window counts for unknown, which is the right state for a label that the model lacks.
     true_state = np.minimum(truth, unknown)
     novelty = predictions.novelty
-    votes = predictions.indices if novelty is None else np.where(novelty > 1, unknown, predictions.indices)
     scored = sections.ScoredWindows(scores, rows, truth, predictions.indices, predictions.confidences)
     if len(model.classes) == 1 and novelty is not None:
-        scored = sections.ScoredWindows(scores, rows, true_state, votes, None)
+        scored = sections.ScoredWindows(scores, rows, true_state, (novelty > 1).astype(np.int64), None)
 
     page = Page("Evaluation report", f"{counted(len(dataset), 'window')}, {counted(len(model.classes), 'class')}")
     sections.headline(page, model, scores, "accuracy")
@@ -49,7 +50,7 @@ def write_evaluation_report(
     )
     sections.results(page, scored, dataset)
     caveat = "A change to unknown is a false event too, unless the true label is not one of the model's classes."
-    sections.events(page, rows, true_state, votes, dataset, caveat)
+    sections.events(page, model, rows, true_state, WindowScores.of_codes(model, windows.codes), dataset, caveat)
     sections.sizes(page, model)
     page.heading("More or fewer bits")
     page.text("Comparing numbers of bits needs more training, so it is in the report of bitfleet train --report.")

@@ -6,7 +6,8 @@ import numpy as np
 from scipy.special import gammaincinv
 
 from bitfleet._edge.arrays import Flags, Ints
-from bitfleet._edge.evaluation.smoothing import Smoother, Smoothing
+from bitfleet._edge.evaluation.smoothing import Smoother
+from bitfleet._edge.evaluation.window_scores import WindowScores
 
 DAY_S = 86_400
 
@@ -35,22 +36,22 @@ class EventStats:
 
 
 def replay(
-    truth: Ints, predicted: Ints, devices: Ints, smoothing: Smoothing, window_s: float, hop_s: float
+    truth: Ints, scores: WindowScores, devices: Ints, smoother: Smoother, window_s: float, hop_s: float
 ) -> EventStats:
-    """Replay each device's predictions in order, through a separate smoother for each device."""
+    """Replay each device's windows back to back. `truth` holds indices into the smoother's states."""
     order = np.argsort(devices, kind="stable")
-    truth, predicted, devices = truth[order], predicted[order], devices[order]
+    by_device = np.split(order, np.flatnonzero(np.diff(devices[order])) + 1)
+    states = [smoother.replay(scores.take(rows), hop_s * np.arange(len(rows))) for rows in by_device]
+    return count_events(truth[order], np.concatenate(states), devices[order], window_s, hop_s)
+
+
+def count_events(truth: Ints, states: Ints, devices: Ints, window_s: float, hop_s: float) -> EventStats:
+    """Compare the state after each window, which is -1 for none, with the truth. A device's rows are consecutive."""
     is_new_device: Flags = np.r_[True, devices[1:] != devices[:-1]]
-    starts = np.flatnonzero(is_new_device | np.r_[True, truth[1:] != truth[:-1]]).tolist()
-    smoother, delays, false_events = Smoother(), [], 0
-    for start, end in zip(starts, [*starts[1:], len(truth)], strict=True):
-        smoother = Smoother() if is_new_device[start] else smoother
-        label, delay = int(truth[start]), None
-        for step, vote in enumerate(predicted[start:end].tolist()):
-            changed = smoother.update(smoothing, vote, 1.0, (start + step) * hop_s)
-            false_events += changed and smoother.state != label
-            if delay is None and smoother.state == label:
-                delay = window_s + step * hop_s
-        delays.append(delay)
-    detected = tuple(delay for delay in delays if delay is not None)
-    return EventStats(len(truth) * hop_s, false_events, detected, len(delays) - len(detected))
+    changed = states != np.where(is_new_device, -1, np.roll(states, 1))
+    is_start = is_new_device | np.r_[True, truth[1:] != truth[:-1]]
+    episodes, right = np.cumsum(is_start) - 1, np.flatnonzero(states == truth)
+    detected, first = np.unique(episodes[right], return_index=True)
+    delays_s = window_s + (right[first] - np.flatnonzero(is_start)[detected]) * hop_s
+    false_events, missed = np.count_nonzero(changed & (states != truth)), is_start.sum() - len(detected)
+    return EventStats(len(truth) * hop_s, int(false_events), tuple(delays_s.tolist()), int(missed))

@@ -9,7 +9,8 @@ from matplotlib.ticker import PercentFormatter
 from bitfleet._edge.arrays import Floats, Ints
 from bitfleet._edge.evaluation.dataset import Dataset
 from bitfleet._edge.evaluation.metrics import Scores
-from bitfleet._edge.evaluation.smoothing import Smoothing
+from bitfleet._edge.evaluation.smoothing import Smoother, Smoothing
+from bitfleet._edge.evaluation.window_scores import WindowScores
 from bitfleet._edge.inference.model import Model
 from bitfleet.inspection import inspect
 from bitfleet.reports.events import replay
@@ -155,7 +156,9 @@ def _calibration(page: Page, scored: ScoredWindows) -> None:
             axis.set_major_formatter(PercentFormatter(1))
 
 
-def events(page: Page, rows: Ints, truth: Ints, predicted: Ints, dataset: Dataset, caveat: str = "") -> None:
+def events(
+    page: Page, model: Model, rows: Ints, truth: Ints, scores: WindowScores, dataset: Dataset, caveat: str = ""
+) -> None:
     page.heading("False events and detection delay")
     if dataset.recordings is None or not dataset.rate_hz:
         missing = (
@@ -168,14 +171,20 @@ def events(page: Page, rows: Ints, truth: Ints, predicted: Ints, dataset: Datase
     devices = np.zeros(len(rows), np.int64)
     if dataset.groups is not None:
         devices = np.unique(dataset.groups[rows], return_inverse=True)[1]
-    table, default = [], Smoothing()
-    for smoothing in (Smoothing(windows) for windows in sorted({1, 3, default.windows, 9, 15})):
-        stats = replay(truth, predicted, devices, smoothing, window_s, hop_s)
-        name = "none" if smoothing.windows == 1 else f"{smoothing.votes} of {smoothing.windows}"
+    table = []
+    for windows in None, 1, 3, 5, 9, 15:
+        stats = replay(truth, scores, devices, Smoother(model, Smoothing(windows)), window_s, hop_s)
+        name = (
+            "by evidence (default)"
+            if not windows
+            else "none"
+            if windows == 1
+            else f"{windows // 2 + 1} of {windows} votes"
+        )
         delays = [f"{delay:.3g} s" for delay in np.quantile(stats.delays_s, [0.5, 0.9])] if stats.delays_s else ["", ""]
         table.append(
             [
-                name + " (default)" * (smoothing == default),
+                name,
                 f"{stats.false_events:,}",
                 _two_figures(stats.false_per_day),
                 " to ".join(map(_two_figures, stats.false_per_day_interval)),
@@ -191,9 +200,7 @@ def events(page: Page, rows: Ints, truth: Ints, predicted: Ints, dataset: Datase
         f"the true label. Delay runs from the start of a new label, and includes the window's own {window_s:.3g} s. "
         + caveat
     )
-    page.table(
-        ["Votes needed", "False events", "Per day", "95% interval", "Median delay", "90% within", "Missed"], table
-    )
+    page.table(["Smoothing", "False events", "Per day", "95% interval", "Median delay", "90% within", "Missed"], table)
     page.text("A day here is 24 hours of just these activities. Transitions and unlabelled time would add events.")
 
 

@@ -7,6 +7,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from bitfleet._edge.evaluation.dataset import Dataset
 from bitfleet._edge.evaluation.metrics import indices
+from bitfleet._edge.evaluation.window_scores import WindowScores
 from bitfleet._edge.learn.bits_curve import bits_curve
 from bitfleet._edge.learn.training import Training
 from bitfleet.reports import sections
@@ -40,8 +41,10 @@ def write_training_report(path: str | Path, training: Training, dataset: Dataset
         sections.results(
             page, sections.ScoredWindows(scores, rows, truth, training.predicted, training.confidences), dataset
         )
-        caveat = "Changes to the state unknown are not included; a report on evaluation has them."
-        sections.events(page, rows, truth, training.predicted, dataset, caveat)
+        caveat = "Novelty is not included; a report on evaluation has it."
+        sections.events(
+            page, model, rows, truth, WindowScores(training.predicted, training.probabilities), dataset, caveat
+        )
     sections.sizes(page, model)
     _bits(page, training)
     sensors_section(page, training, dataset)

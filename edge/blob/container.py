@@ -30,6 +30,7 @@ class Section(IntEnum):
     AMPLITUDE_QUANTILES = 16
     EARLIER_CLASSES = 17
     EXEMPLARS = 18
+    DURATIONS = 19
     PROFILE = 20
 
     @property

@@ -10,6 +10,7 @@ from bitfleet._edge.arrays import Floats
 from bitfleet._edge.blob import names
 from bitfleet._edge.blob.codebook import read_codebook, write_codebook
 from bitfleet._edge.blob.container import Section
+from bitfleet._edge.blob.durations import read_durations, write_durations
 from bitfleet._edge.blob.encoder import (
     read_front_end,
     read_hyperplanes,
@@ -70,6 +71,7 @@ def gateway_sections(model: Model) -> dict[Section, bytes]:
             Section.AMPLITUDE_QUANTILES: (_write_quantiles, model.amplitude_quantiles),
             Section.EARLIER_CLASSES: (names.write_earlier_classes, model.earlier_classes or None),
             Section.EXEMPLARS: (write_exemplars, model.exemplars),
+            Section.DURATIONS: (write_durations, model if model.durations else None),
             Section.PROFILE: (write_profile, model.profile),
         }
     )
@@ -103,6 +105,7 @@ def read_model(sections: Mapping[Section, memoryview]) -> Model:
         optional(Section.EXEMPLARS, read_exemplars, encoder, len(classes)),
         optional(Section.AMPLITUDE_QUANTILES, _read_quantiles, signal.n_channels),
         optional(Section.EARLIER_CLASSES, names.read_earlier_classes) or (),
+        durations=optional(Section.DURATIONS, read_durations, classes) or {},
         profile=optional(Section.PROFILE, read_profile, signal),
     )
     # A device computes frame ids from the stored bytes, and the gateway from the bytes that it would write for the same

@@ -1,94 +1,129 @@
-"""Smooths the windows' labels into a state by majority vote, so that one misclassified window cannot change it.
+"""Smooths windows into a state, so that one misclassified window cannot change it. docs/gateway.md gives the rules.
 
-Each window votes for its label, for `unknown` if it is unfamiliar, or not at all if its confidence is too low. A label
-becomes the state once it has a majority of the last `windows` votes, and has kept that majority for its hold time.
+A `Smoother` is shared by all the devices of one model. Each device has only its memory, a few dozen bytes that the
+kernel in `state_filter.py` reads and writes.
 """
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from bitfleet._edge.arrays import Floats, Ints
 from bitfleet._edge.errors import BitfleetError
-from bitfleet._edge.inference.model import UNKNOWN, Label
+from bitfleet._edge.evaluation import state_filter
+from bitfleet._edge.evaluation.state_filter import MEMORY, NONE
+from bitfleet._edge.evaluation.window_scores import WindowScores
+from bitfleet._edge.inference.durations import Duration
+from bitfleet._edge.inference.model import Classes, Label, Model
 
 MAX_WINDOWS = 255
+
+# A state's rate of entry is its probability of beginning in one window. At the highest, one window is not yet enough.
+_MIN_RATE, _MAX_RATE = 0.001, 0.022
+_MIN_CHANGE_RATE = 0.005  # for all the other classes together, as _MAX_RATE is too unless a class is short
+_PRIOR_RATE = 0.0035  # at least, for a class of unknown duration, so that two windows at 0.99 are enough
+_LABEL_RATE = 0.005  # for labels that a device chose
+_UNKNOWN_RATE = 0.002
+_SHORT = 6.0  # a class that lasts at most this many lengths of a window has no time to gather more evidence
+_UNKNOWN_DURATION = Duration(math.nan, math.nan)
 
 
 @dataclass(frozen=True)
 class LabelRule:
-    """How long a label must hold its majority, and the confidence that a window needs to vote for it."""
+    """How long a label must keep its lead, and the confidence that a window needs to count for it."""
 
     hold_s: float = 0.0
     min_confidence: float = 0.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Smoothing:
-    windows: int = 5
+    windows: int | None = None
+    """If set, a majority of this many windows decides, whatever their probabilities."""
     default: LabelRule = LabelRule()
     labels: Mapping[str, LabelRule] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if not 1 <= self.windows <= MAX_WINDOWS:
+        if self.windows is not None and not 1 <= self.windows <= MAX_WINDOWS:
             raise BitfleetError(f"smoothing takes 1 to {MAX_WINDOWS} windows, not {self.windows}")
-
-    @property
-    def votes(self) -> int:
-        """The votes that a label needs. It is a majority, so only one label can have them at a time."""
-        return self.windows // 2 + 1
 
     def rule(self, label: Label) -> LabelRule:
         return self.labels.get(str(label), self.default)
 
 
-@dataclass(slots=True)
 class Smoother:
-    """Smooths one device's labels under one model. `state` is None until a label has won a majority."""
+    """Smooths one model's windows. `device_classes` are those of devices that choose their own labels."""
 
-    state: Label | None = None
-    since: float = 0.0
-    unfamiliar_label: str = UNKNOWN
-    recent_votes: list[Label | None] = field(default_factory=list)
-    candidate: Label | None = None  # a label that has the majority, but whose hold time has not yet passed
-    candidate_since: float = 0.0
-    last_reported: Label | None = None  # the last label from a device that sends only on change
+    def __init__(self, model: Model, smoothing: Smoothing, device_classes: Classes | None = None) -> None:
+        classes, signal = device_classes or model.classes, model.encoder.signal
+        self.states: Classes = (*classes, model.unfamiliar_label)
+        self.chosen_by_device = device_classes is not None
+        self._votes = smoothing.windows or 0
+        window_s = signal.window / signal.rate_hz if signal.rate_hz else 0.0
+        self._settings = self._votes, self.chosen_by_device, window_s, signal.hop / signal.window
+        # A model's only class has no end but `unknown`, so the lengths of its recordings say nothing.
+        durations = model.durations if len(classes) > 1 else {}
+        rules = []
+        for label in classes:
+            rule, duration = smoothing.rule(label), durations.get(str(label), _UNKNOWN_DURATION)
+            rules += [rule.hold_s, rule.min_confidence, *duration, *self._rates(duration)]
+        hold_s = smoothing.rule(model.unfamiliar_label).hold_s
+        self._rules = np.array([*rules, hold_s, 0, *_UNKNOWN_DURATION, _UNKNOWN_RATE, _UNKNOWN_RATE], np.float64)
+
+    def _rates(self, duration: Duration) -> tuple[float, float]:
+        """The least and the greatest rate of entry of a class."""
+        if duration.median <= _SHORT:
+            return _MAX_RATE, _MAX_RATE
+        if self.chosen_by_device:
+            return _LABEL_RATE, _LABEL_RATE
+        others = max(len(self.states) - 2, 1)
+        least = max(_MIN_CHANGE_RATE / others, _PRIOR_RATE if duration is _UNKNOWN_DURATION else _MIN_RATE)
+        return least, max(_MAX_RATE / others, _PRIOR_RATE)
+
+    def start(self, label: Label | None = None) -> bytes:
+        """The memory of a device that has this state, or none, and no other evidence."""
+        state = NONE if label is None else self.states.index(label)
+        header = np.array((0, 0, math.nan, math.nan, 0, 0, 0, 0, 0, state, NONE, NONE, state, NONE), MEMORY)
+        belief = np.empty(self._votes or len(self.states), np.float32)
+        state_filter.settle(belief, state, self._votes)
+        return header.tobytes() + belief.tobytes() + bytes(belief.nbytes % 8)  # the next memory's doubles are aligned
 
     def update(
-        self,
-        smoothing: Smoothing,
-        label: Label,
-        confidence: float,
-        time: float,
-        *,
-        unfamiliar: bool = False,
-        on_change: bool = False,
-    ) -> bool:
-        """Add one window, with its time in seconds, and return whether the state changed.
+        self, memories: Sequence[bytes], frames: Sequence[int], times: Sequence[float] | Floats, scores: WindowScores
+    ) -> tuple[list[bytes], Floats]:
+        """The devices' new memories, and their changes of state. `state_filter.update` describes the arguments."""
+        indices, probabilities, novelty, faults = scores
+        novelty = np.zeros(len(indices)) if novelty is None else novelty
+        if faults is not None:
+            novelty = np.where(faults, np.inf, novelty)
+        joined, size = bytearray().join(memories), len(memories[0])
+        changes = state_filter.update(
+            np.ndarray((len(memories), size), np.uint8, joined),
+            np.array(frames, np.int64),
+            np.array(times, np.float64),
+            indices,
+            probabilities,
+            novelty,
+            self._rules,
+            self._settings,
+        )
+        updated = bytes(joined)
+        if len(memories) == 1:  # a shortcut for a gateway that keeps up with its frames
+            return [updated], changes
+        return [updated[at : at + size] for at in range(0, len(updated), size)], changes
 
-        `on_change` means that the device sends each new label only once, so that window sets the state at once. So does
-        the first familiar window after unfamiliar ones, since the next may not come for a whole heartbeat.
-        """
-        recent_votes = self.recent_votes
-        if on_change and (label != self.last_reported or (self.state != label and not unfamiliar)):
-            self.last_reported = label
-            recent_votes.clear()
-            return self._set_state(self.unfamiliar_label if unfamiliar else label, time)
-        rule = smoothing.rule(label) if smoothing.labels else smoothing.default
-        vote = self.unfamiliar_label if unfamiliar else label if confidence >= rule.min_confidence else None
-        recent_votes.append(vote)
-        if len(recent_votes) > smoothing.windows:
-            del recent_votes[0]
-        if self.candidate is not None and recent_votes.count(self.candidate) < smoothing.votes:
-            self.candidate = None
-        if vote is None or vote == self.state or recent_votes.count(vote) < smoothing.votes:
-            return False
-        if vote != self.candidate:
-            self.candidate, self.candidate_since = vote, time
-        held_s = time - self.candidate_since
-        return held_s >= smoothing.rule(vote).hold_s and self._set_state(vote, self.candidate_since)
+    def replay(self, scores: WindowScores, times: Floats) -> Ints:
+        """One device's state after each of its windows, as an index into `states`, or -1 while it has none."""
+        count = len(times)
+        changes = self.update([self.start()], [0, 0, count, count, False], times, scores)[1].astype(np.int64)
+        return np.repeat(np.r_[NONE, changes[:, 2]], np.diff(changes[:, 1], prepend=0, append=count))
 
-    def _set_state(self, label: Label, time: float) -> bool:
-        self.candidate = None
-        if label == self.state:
-            return False
-        self.state, self.since = label, time
-        return True
+
+def follow_clock(memory: bytes, step_s: float) -> bytes:
+    """A device's memory, with its times moved by the step that the clock has made."""
+    header = np.frombuffer(memory, MEMORY, 1).copy()
+    for name in "candidate_since", "lapsed_at", "last_time":
+        header[name] += step_s
+    return header.tobytes() + memory[MEMORY.itemsize :]

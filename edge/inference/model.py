@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeAlias
 
@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from bitfleet._edge.arrays import Array, Codes, Floats, Ints
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.evaluation.profile import Profile
+from bitfleet._edge.inference.durations import Durations
 from bitfleet._edge.inference.encoder import Encoder
 from bitfleet._edge.inference.features import FEATURE_LIMIT
 from bitfleet._edge.inference.novelty import Exemplars
@@ -43,6 +44,8 @@ class Model:
     """Quantiles of the training windows' amplitudes, used to detect data in other units."""
     earlier_classes: tuple[Classes, ...] = ()
     """The class lists from before each teaching round. Devices flashed earlier still send indices into these."""
+    durations: Durations = field(default_factory=dict, kw_only=True)
+    """How long each class lasted in the training recordings."""
     profile: Profile | None = None
     """A summary of the raw training windows, against which `check_sensor` holds a new board."""
 

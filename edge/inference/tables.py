@@ -25,6 +25,7 @@ MAX_CELLS = 1 << 28
 MAX_BIAS = 1 << 20
 
 _CHUNK_LOOKUPS = 1 << 20
+_MIN_CHUNK_CODES = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +80,10 @@ class Tables:
         """Each class's sum, shaped (codes, classes)."""
         scores = np.empty((len(codes), self.n_classes), np.int32)
         layout = self._dense or self._sparse
-        in_chunks(lambda rows: layout.score(codes[rows], scores[rows]), len(codes), self._chunk_size)
+        if len(codes) <= _MIN_CHUNK_CODES:
+            layout.score(codes, scores)
+        else:
+            in_chunks(lambda rows: layout.score(codes[rows], scores[rows]), len(codes), self._chunk_size)
         return scores
 
     def decide(self, codes: Codes) -> tuple[Ints, Floats]:
@@ -87,14 +91,11 @@ class Tables:
         return _winners(self.scores(codes), self.scale)
 
     def probabilities(self, codes: Codes) -> Floats:
-        scores = self.scores(codes)
-        softmax: Floats = np.exp((scores - scores.max(axis=1, keepdims=True).astype(np.float64)) * self.scale)
-        softmax /= softmax.sum(axis=1, keepdims=True)
-        return softmax
+        return _softmax(self.scores(codes), self.scale)
 
     @property
     def _chunk_size(self) -> int:
-        return max(4096, _CHUNK_LOOKUPS // (len(self) + 8))
+        return max(_MIN_CHUNK_CODES, _CHUNK_LOOKUPS // (len(self) + 8))
 
 
 @kernel
@@ -109,3 +110,18 @@ def _winners(scores: Ints, scale: float) -> tuple[Ints, Floats]:
             normaliser += np.exp((scores[i, c] - scores[i, winners[i]]) * scale)
         confidences[i] = 1 / normaliser
     return winners, confidences
+
+
+@kernel
+def _softmax(scores: Ints, scale: float) -> Floats:
+    probabilities = np.empty(scores.shape)
+    for i in range(len(scores)):
+        largest, normaliser = scores[i, 0], 0.0
+        for c in range(scores.shape[1]):
+            largest = max(largest, scores[i, c])
+        for c in range(scores.shape[1]):
+            probabilities[i, c] = np.exp((scores[i, c] - largest) * scale)
+            normaliser += probabilities[i, c]
+        for c in range(scores.shape[1]):
+            probabilities[i, c] /= normaliser
+    return probabilities

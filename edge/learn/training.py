@@ -21,6 +21,7 @@ from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.evaluation import unit_check
 from bitfleet._edge.evaluation.dataset import Dataset
 from bitfleet._edge.evaluation.metrics import Scores, score
+from bitfleet._edge.evaluation.window_scores import WindowScores
 from bitfleet._edge.inference.encoder import Encoder
 from bitfleet._edge.inference.model import Classes, Model
 from bitfleet._edge.inference.novelty import Exemplars
@@ -30,6 +31,7 @@ from bitfleet._edge.kernels.parallel import parallel_map
 from bitfleet._edge.learn import validation
 from bitfleet._edge.learn.borders.trees import fit_tree
 from bitfleet._edge.learn.calibration import best_scale
+from bitfleet._edge.learn.durations import fit_durations
 from bitfleet._edge.learn.encoder import codebook
 from bitfleet._edge.learn.encoder.candidates import Candidate, encoder_candidates, quantised
 from bitfleet._edge.learn.encoder.pools import feature_pools
@@ -64,11 +66,16 @@ class Training:
     """The rows that cross-validation predicted, each by a packed model that was trained without it."""
     predicted: Ints
     """For each of those rows, the index of the predicted class."""
-    confidences: Floats
+    probabilities: Floats
+    """For each of those rows, every class's probability."""
     scores: Scores | None
     """The scores of those predictions. None if no row could be held out, or there is only one class."""
     kept_encoder: bool = False
     """Whether the encoder was taken from another model."""
+
+    @property
+    def confidences(self) -> Floats:
+        return WindowScores(self.predicted, self.probabilities).confidences
 
     @property
     def split(self) -> Split:
@@ -101,6 +108,7 @@ def fit(dataset: Dataset, options: Options, progress: Progress | None = None, ke
             _with_codebook(model, codes, dataset, task.options, keep),
             exemplars=_exemplars(_FittedModel(model, codes), fold_models, task, keep),
             amplitude_quantiles=unit_check.amplitude_quantiles(dataset.windows),
+            durations=fit_durations(dataset, labels, classes),
             profile=fit_profile(dataset),
         )
         training = _validated(model, fold_models, task, params)
@@ -197,17 +205,18 @@ def _fit_classifier(task: TrainingTask, encoder: Encoder, codes: Codes, labels: 
 def _validated(model: Model, fold_models: list[_FittedModel], task: TrainingTask, params: Hyperparameters) -> Training:
     """Calibrate the model on the rows that the cross-validation models did not see, and score those models there."""
     if not fold_models or len(model.classes) == 1:
-        return Training(model, task, params, np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0), None)
+        return Training(model, task, params, np.empty(0, np.int64), np.empty(0, np.int64), np.empty((0, 1)), None)
     fold_rows = [np.flatnonzero(task.split.held_out(fold)) for fold in range(len(fold_models))]
     tests = [(fold_model, codes[rows]) for (fold_model, codes), rows in zip(fold_models, fold_rows, strict=True)]
     rows = np.concatenate(fold_rows)
     all_flat = all(fold_model.tree.flat for fold_model, _ in tests)
     factor = _logit_factor(tests, task.labels[rows]) if all_flat else 1.0
-    decisions = [blob.unpack(blob.image(_calibrated(fold_model, factor))).decide(codes) for fold_model, codes in tests]
-    predicted, confidences = (np.concatenate(column)[np.argsort(rows)] for column in zip(*decisions, strict=True))
-    rows = np.sort(rows)
+    packed = [(blob.unpack(blob.image(_calibrated(fold_model, factor))), codes) for fold_model, codes in tests]
+    decisions = [(fold_model.classify(codes), fold_model.probabilities(codes)) for fold_model, codes in packed]
+    predicted, probabilities = (np.concatenate(column)[np.argsort(rows)] for column in zip(*decisions, strict=True))
+    rows, confidences = np.sort(rows), WindowScores(predicted, probabilities).confidences
     scores = score(model.labels(task.labels[rows]), predicted, model.classes, confidences)
-    return Training(_calibrated(model, factor), task, params, rows, predicted, confidences, scores)
+    return Training(_calibrated(model, factor), task, params, rows, predicted, probabilities, scores)
 
 
 def _logit_factor(tests: Iterable[tuple[Model, Codes]], labels: Ints) -> float:

@@ -123,4 +123,4 @@ def _check_window_count(count: int) -> int:
 def _split_rows(body: bytes, row_bytes: int) -> Codes:
     if len(body) % row_bytes:
         raise FrameError(f"a body of {len(body)} bytes is not a whole number of windows of {row_bytes} bytes")
-    return np.frombuffer(bytearray(body), np.uint8).reshape(_check_window_count(len(body) // row_bytes), row_bytes)
+    return np.ndarray((_check_window_count(len(body) // row_bytes), row_bytes), np.uint8, bytearray(body))

@@ -16,6 +16,7 @@ _LABEL_TEMPLATE = (
 )
 # A device whose frames no model reads keeps a state that can no longer change.
 _AVAILABILITY_TEMPLATE = "{{ value_json.status if value_json is defined and value_json.models else 'offline' }}"
+_ATTRIBUTES_TEMPLATE = "{{ {'problem': value_json.problem if value_json is defined else none} | tojson }}"
 
 
 def config_topic(topics: Topics, device: str, model: str) -> str:
@@ -36,6 +37,8 @@ def config_payload(topics: Topics, gateway_id: str, declared: StateDeclared) -> 
             *dict.fromkeys(f"({label})" if label in _RESERVED else str(label) for label in classes),
             UNFAMILIAR,
         ],
+        "json_attributes_topic": topics.status(device),
+        "json_attributes_template": _ATTRIBUTES_TEMPLATE,
         "availability_mode": "all",
         "availability": [
             {"topic": topics.gateway_status(gateway_id)},

@@ -22,6 +22,7 @@ class Gauges(NamedTuple):
     models: int
     devices_online: int
     devices_offline: int
+    devices_with_problems: int
     spool_frames: int
     spool_bytes: int
     outbox_messages: int
@@ -48,6 +49,7 @@ class _GatewayCollector(Collector):
             ("models", "Models being served.", gauges.models),
             ("devices_online", "Devices that are online.", gauges.devices_online),
             ("devices_offline", "Devices that have been silent for longer than their timeout.", gauges.devices_offline),
+            ("devices_with_problems", "Online devices whose status has a problem.", gauges.devices_with_problems),
             ("spool_frames", "Frames in the spool.", gauges.spool_frames),
             ("spool_bytes", "Size of the frames in the spool.", gauges.spool_bytes),
             ("outbox_messages", "Messages that the broker has not yet acknowledged.", gauges.outbox_messages),

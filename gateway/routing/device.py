@@ -4,14 +4,17 @@ The gateway stores none of this on disk. A new process restores it from the `Dev
 that its predecessor published, so those records must hold everything that has to survive a restart.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from bitfleet._edge.link.frames import Frame
 from bitfleet._gateway.config import Limits
 from bitfleet._gateway.routing.catalog import NO_MODEL
 from bitfleet._gateway.routing.records import DeviceStatus
+from bitfleet._gateway.routing.sensor_health import SensorHealth
 from bitfleet._gateway.routing.sequence import Checkpoint, SequenceTracker
+from bitfleet._gateway.routing.served_model import ServedModel
 from bitfleet._gateway.routing.state import StateTracker
 from bitfleet._gateway.traffic import FrameType, LinkInfo
 
@@ -24,8 +27,8 @@ _MAX_INTERVAL_GROWTH = 4  # the factor by which one gap can raise the estimated 
 _FAULTY_FRAMES = 3  # fewer bad frames than this may be noise on the link
 _FLOOD_OVER_S = 10  # a flood has ended once the token bucket holds this many seconds' worth
 
-_SATURATED = "its samples are beyond the model's range; check the sensor, its range and its units"
 _FLOODING = "it sends more than limits.frames_per_s, so some of its frames are dropped"
+_SERVED_TWICE = "serves it too"
 
 
 class OtherGateway(NamedTuple):
@@ -58,8 +61,8 @@ class TrackedDevice:
 
     unreadable: str | None = None  # why its frames get no result
     bad_frames: int = 0  # in a row
-    saturation: int | None = None  # rises with each saturated frame, and falls with each other one
-    saturated: bool = False
+    served: bool = False  # a model has read one of its frames, in this process or an earlier one
+    sensor: SensorHealth | None = None  # None unless it has lately sent saturated or faulty windows
     flooding: bool = False
     other_gateway: OtherGateway | None = None
 
@@ -100,20 +103,15 @@ class TrackedDevice:
             self.unreadable, has_problem = f"its frames cannot be read: {cause}", True
         return has_problem
 
-    def record_saturation(self, saturated: bool, windows: int, windows_per_sample: int) -> bool:
-        """Count a frame, and return whether it comes from a sensor that stays beyond its range.
-
-        A knock or a hard fall saturates every window that overlaps it. So two windows' length of saturation is
-        believed, if the sensor has been in range before. A frame has one flag, so it counts for at most one length.
-        """
-        limit, step = 2 * windows_per_sample + 1, min(windows, windows_per_sample)
-        level = limit * (saturated or self.saturated) if self.saturation is None else self.saturation
-        self.saturation = level = min(level + step, limit) if saturated else max(level - step, 0)
-        self.saturated = level > 0 if self.saturated else level == limit
-        return saturated and self.saturated
+    def check_sensor(self, frame: Frame, faults: Sequence[int], served: ServedModel) -> int:
+        """Count a frame, given each window's fault. Returns how many of its first windows can be believed."""
+        sensor = self.sensor or SensorHealth()
+        believed = sensor.record(frame, faults, served, is_first=not self.served)
+        self.sensor = sensor if sensor.level else None
+        return believed
 
     def follow_clock(self, step_s: float) -> None:
-        """Move the times with a clock that has been set. One of the two settings was wrong, so states are uncertain."""
+        """Move the times with a clock that has been set."""
         self.last_seen += step_s
         self.reported_at += step_s
         self.interval_updated_at += step_s
@@ -121,9 +119,7 @@ class TrackedDevice:
         self.busy_until += step_s
         self.sequence.started_at += step_s
         for tracker in self.trackers.values():
-            tracker.last_seen += step_s
-            tracker.smoother.candidate_since += step_s
-            tracker.state = tracker.state and tracker.state._replace(time_uncertain=True)
+            tracker.follow_clock(step_s)
 
     @property
     def timeout_s(self) -> float:
@@ -138,8 +134,8 @@ class TrackedDevice:
     @property
     def problem(self) -> str | None:
         """Why the device gets no results, or why they cannot be believed."""
-        other = self.other_gateway and f"the gateway {self.other_gateway.id!r} serves it too"
-        return self.unreadable or (_SATURATED if self.saturated else _FLOODING if self.flooding else other)
+        other = self.other_gateway and f"the gateway {self.other_gateway.id!r} {_SERVED_TWICE}"
+        return self.unreadable or (self.sensor and self.sensor.problem) or (_FLOODING if self.flooding else other)
 
     @property
     def status_is_urgent(self) -> bool:
@@ -179,12 +175,14 @@ class TrackedDevice:
         self.online, self.frames, self.last_seen = status.online, status.frames, status.last_seen
         self.frame_type, self.encoder_id, self.link = status.frame_type, status.encoder_id, status.link
         self.heartbeat_s, self.interval_s, self.interval_updated_at = status.heartbeat_s, status.interval_s, now
-        self.unreadable, self.saturated = None if status.models else status.problem, status.problem == _SATURATED
-        self.saturation = None if self.saturated or self.unreadable else 0
+        self.unreadable, self.served = None if status.models else status.problem, bool(status.models)
+        if self.served and status.problem and not status.problem.endswith((_FLOODING, _SERVED_TWICE)):
+            self.sensor = SensorHealth.restore(status.problem)
         self._mark_reported(now)
 
     def _urgent_fields(self) -> tuple[object, ...]:
-        return self.online, self.encoder_id, self.heartbeat_s, self.unreadable, self.saturated, self.flooding
+        problem = self.unreadable or (self.sensor and self.sensor.problem)
+        return self.online, self.encoder_id, self.heartbeat_s, problem, self.flooding
 
     def _mark_reported(self, now: float) -> None:
         self.reported_at, self.reported_frames, self.reported_faults = now, self.frames, self.sequence.faults

@@ -3,6 +3,7 @@
 import math
 from itertools import islice
 
+from bitfleet._edge.evaluation.smoothing import Smoother
 from bitfleet._edge.link.device_names import glob_matcher, is_valid_device_name
 from bitfleet._gateway.config import Config
 from bitfleet._gateway.event_log import EventLog
@@ -16,9 +17,11 @@ from bitfleet._gateway.routing.records import (
     RoutingRecord,
     StateCleared,
     StateDeclared,
+    StateEvent,
     StateRemoved,
 )
 from bitfleet._gateway.routing.state import StateTracker
+from bitfleet._gateway.routing.state_batch import count_events
 
 _FAULT_REFRESH_S = 2  # the longest delay of a status in which `lost`, `duplicates` or `reboots` has changed
 _SWEEP_DEVICES_PER_S = 3000  # a larger fleet is swept less often, which bounds the CPU use of an idle gateway
@@ -32,7 +35,7 @@ class DeviceTable:
         self.devices: dict[str, TrackedDevice] = {}
         self.serves = glob_matcher(config.devices)
         self.uncertain_until = -math.inf  # the clock was set back, and has shown the times up to this one before
-        self._config, self._event_log = config, event_log
+        self._config, self._event_log, self._smoothing = config, event_log, config.smoothing.resolve()
         self._due: dict[str, bool] = {}  # the devices whose status is due; True if their states are due too
         self._eviction_order: list[str] = []  # offline devices, with the next to be evicted at the end
         self._listening_since = self._swept_at = -math.inf
@@ -52,7 +55,7 @@ class DeviceTable:
 
         A full table evicts an offline device, never an online one. The eviction's records are appended to `records`.
         """
-        while len(self.devices) >= self._config.limits.devices:
+        while self.is_full:
             if not self._eviction_order:
                 text = f"{device.name!r} gets results but no state, since limits.devices is {len(self.devices)}"
                 self._event_log.incident("too_many_devices", text)
@@ -63,6 +66,10 @@ class DeviceTable:
                 records += removals
         self.devices[device.name] = device
         return True
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.devices) >= self._config.limits.devices
 
     def forget(self, name: str) -> list[RoutingRecord]:
         """Remove a device and its states, but only if it is offline."""
@@ -140,11 +147,14 @@ class DeviceTable:
             if inherited:  # its state must name this gateway, and so must its sensor in Home Assistant
                 self._due[device.name] = True
         had_state, had_classes = tracker.state is not None, tracker.route.classes if tracker.route else route.classes
-        tracker.follow(route)
+        tracker.follow(route, self.smoother_for(route))
         declaration = StateDeclared(device.name, served.name, route.classes)
         if had_state and not tracker.state:
             return [StateCleared(device.name, served.name), declaration]
         return [declaration] if had_state and (declare or had_classes != route.classes) else []
+
+    def smoother_for(self, route: Route) -> Smoother:
+        return route.served.smoother(self._smoothing, route.frame_type)
 
     def remove_state(self, device: TrackedDevice, model: str) -> list[RoutingRecord]:
         """Stop tracking a device under a model."""
@@ -208,6 +218,8 @@ class DeviceTable:
                 device.online, device.other_gateway = False, None
                 due.setdefault(name, False)
                 continue
+            elif device.sensor and device.heartbeat_s and device.sensor.record_silence(silent_s):
+                due[name] = True
             elif device.frames != device.reported_frames:
                 has_new_faults = device.sequence.faults != device.reported_faults
                 if now - device.reported_at >= (_FAULT_REFRESH_S if has_new_faults else STATUS_REFRESH_S):
@@ -223,7 +235,7 @@ class DeviceTable:
                 self._fail_health(component, troubled[component])
             else:
                 self._event_log.clear_problem(component)
-        if len(self.devices) >= self._config.limits.devices:
+        if self.is_full:
             # A name that sent only one frame is probably not a real device, so it is evicted first.
             offline = [device for device in self.devices.values() if not device.online]
             offline.sort(key=lambda device: (device.frames > 1, device.last_seen), reverse=True)
@@ -258,6 +270,7 @@ class DeviceTable:
         for name in list(islice(self._due, max_devices)):
             device, states_are_due = self.devices[name], self._due.pop(name)
             records += self._withheld.pop(name, [])
+            records += self._disbelieve(device)
             routes = self.catalog.routes_for(name, device.frame_type)
             for model, tracker in list(device.trackers.items()) if states_are_due else ():
                 if model not in self.catalog.versions:
@@ -269,6 +282,18 @@ class DeviceTable:
                     records.append(tracker.state)
             records.append(self.report_status(device, now))
         return records
+
+    def _disbelieve(self, device: TrackedDevice) -> list[StateEvent]:
+        """The events of a device whose sensor became a problem while it had no change to send."""
+        events = []
+        for model, result in device.sensor.results.items() if device.sensor and device.sensor.problem else ():
+            if (tracker := device.trackers.get(model)) and (event := tracker.disbelieve(result)):
+                if result.duplicate:  # another gateway publishes this model's events
+                    tracker.withheld = event
+                else:
+                    events.append(event)
+        count_events(events, self._event_log)
+        return events
 
     def _versions(self, device: TrackedDevice) -> dict[str, str]:
         """The version of each model that gives the device results."""

@@ -41,8 +41,8 @@ class DeviceState(NamedTuple):
     model: str
     version: str
     label: Label | None
-    unfamiliar: bool  # the label is no class: the device's windows are unlike them all, or cannot be believed
-    since: float  # when the label won its majority
+    unfamiliar: bool  # the label is no class: the device's windows are unlike them all, agree on none, or are unsound
+    since: float  # when the label took the lead
     time_uncertain: bool
     seq: int
     boot: int

@@ -6,10 +6,12 @@ that exceeds its share of the work is deferred: its frames wait in the spool, an
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias
 
 from bitfleet._edge.arrays import Codes
 from bitfleet._edge.errors import FrameError
+from bitfleet._edge.inference.signal import MAX_WINDOWS
 from bitfleet._edge.link.device_names import MAX_NAME_BYTES, is_valid_device_name
 from bitfleet._edge.link.frames import Frame, FrameKind, parse_frame
 from bitfleet._gateway.config import Config
@@ -17,14 +19,18 @@ from bitfleet._gateway.event_log import EventLog
 from bitfleet._gateway.routing.catalog import Catalog, Route
 from bitfleet._gateway.routing.device import TrackedDevice
 from bitfleet._gateway.routing.device_table import DeviceTable
-from bitfleet._gateway.routing.records import ForwardedFrame, FrameResult, RoutingRecord, StateDeclared, StateEvent
+from bitfleet._gateway.routing.records import ForwardedFrame, FrameResult, RoutingRecord
 from bitfleet._gateway.routing.served_model import ServedModel, WindowLabels
+from bitfleet._gateway.routing.state_batch import SHARE_S_PER_WINDOW, StateBatch
 from bitfleet._gateway.traffic import Order, Uplink, deferred_key, type_text
 
-# A device's share of the work is 1,000 events or 50,000 windows a second, and it may run a second ahead of that.
-_SHARE_S_PER_EVENT, _SHARE_S_PER_WINDOW, _MAX_AHEAD_S = 1e-3, 2e-5, 1.0
-# Many devices may burst at once. So in a batch that has grown this large, one heavy frame defers its device.
-_CROWDED_RECORDS, _HEAVY_FRAME_S = 2000, 0.015
+_MAX_QUEUED_WINDOWS = 2048  # events count against a device's share only once its windows have been smoothed
+# Every frame is compared with these, and an enum's members are slow to look up.
+_NEXT, _LATE, _REPEAT, _LABEL = Order.NEXT, Order.LATE, Order.REPEAT, FrameKind.LABEL
+
+# For a model that reads a frame: its route, and the frame's own labels or its rows in the batch.
+_Reader: TypeAlias = tuple[Route, WindowLabels | slice]
+_DecodedFrame: TypeAlias = tuple[Uplink, Frame | FrameError, TrackedDevice, list[_Reader]]
 
 
 class RoutedBatch(NamedTuple):
@@ -32,27 +38,19 @@ class RoutedBatch(NamedTuple):
     waiting: list[tuple[Uplink, str]]  # the frames for the spool, each with the key that it waits under
 
 
-class _DecodedFrame(NamedTuple):
-    """For each model that reads the frame, `readers` has the frame's own labels or its rows in the batch."""
-
-    uplink: Uplink
-    frame: Frame | FrameError
-    device: TrackedDevice
-    readers: list[tuple[Route, WindowLabels | slice]]
-
-
 class Router:
     def __init__(self, config: Config, catalog: Catalog, event_log: EventLog) -> None:
         self.table = DeviceTable(config, catalog, event_log)
         self._config, self._event_log = config, event_log
-        self._smoothing, self._forwards_frames = config.smoothing.resolve(), config.output.forwards_frames
+        self._forwards_frames = config.output.forwards_frames
 
     def route(self, uplinks: Sequence[Uplink], now: float, deferred: set[str] | None = None) -> RoutedBatch:
-        """Process a batch in order. All of a model's windows are classified in one call.
+        """Process a batch in order. All of a model's windows are classified in one call, and smoothed in another.
 
         `deferred` holds the devices whose frames must wait, and more are added to it. With None, no device waits.
         """
-        routed, decoded_frames = RoutedBatch([], []), []
+        routed = RoutedBatch([], [])
+        decoded_frames: list[_DecodedFrame] = []
         codes: defaultdict[ServedModel, list[Codes]] = defaultdict(list)
         row_counts: defaultdict[ServedModel, int] = defaultdict(int)
         for uplink in uplinks:
@@ -62,12 +60,16 @@ class Router:
                     frame = parse_frame(uplink.payload)
                     waits = deferred and device.name in deferred
                     readers = [] if waits else self._decode(frame, device, codes, row_counts)
-                    decoded_frames.append(_DecodedFrame(uplink, frame, device, readers))
+                    decoded_frames.append((uplink, frame, device, readers))
                 except FrameError as error:
-                    decoded_frames.append(_DecodedFrame(uplink, error, device, []))
+                    decoded_frames.append((uplink, error, device, []))
         classified = {served: served.classify(model_codes) for served, model_codes in codes.items()}
+        batch = StateBatch(classified, routed.records, deferred, now, self._event_log)
         for decoded in decoded_frames:
-            self._process(decoded, classified, routed, deferred, now)
+            self._process(decoded, batch, routed, deferred, now)
+            if batch.windows > _MAX_QUEUED_WINDOWS:
+                batch.finish()
+        batch.finish()
         return routed
 
     def skip(self, uplinks: Sequence[Uplink]) -> None:
@@ -101,14 +103,14 @@ class Router:
         device: TrackedDevice,
         codes: dict[ServedModel, list[Codes]],
         row_counts: dict[ServedModel, int],
-    ) -> list[tuple[Route, WindowLabels | slice]]:
+    ) -> list[_Reader]:
         """Append a frame's codes to the batch of each model that reads it."""
-        readers: list[tuple[Route, WindowLabels | slice]] = []
+        readers: list[_Reader] = []
         for route in self.table.catalog.routes.get((frame.kind, frame.id), ()):
             served = route.served
             if not served.accepts(device.name):
                 continue
-            if frame.kind is FrameKind.LABEL:
+            if frame.kind is _LABEL:
                 readers.append((route, WindowLabels(list(served.codec.labels(frame)))))
             else:
                 frame_codes, start = served.codec.codes(frame), row_counts[served]
@@ -120,7 +122,7 @@ class Router:
     def _process(
         self,
         decoded: _DecodedFrame,
-        classified: dict[ServedModel, WindowLabels],
+        batch: StateBatch,
         routed: RoutedBatch,
         deferred: set[str] | None,
         now: float,
@@ -130,7 +132,10 @@ class Router:
         table, records = self.table, routed.records
         # An earlier frame of this batch may have admitted the device, or evicted it.
         device = table.devices.get(device.name, device)
-        in_table = device.name in table.devices or table.admit(device, records)
+        if not (in_table := device.name in table.devices):
+            if table.is_full:  # a device may be evicted
+                batch.finish()
+            in_table = table.admit(device, records)
         is_new = uplink.order is None  # otherwise it has been counted before, and has since waited in the spool
         if isinstance(frame, FrameError):
             self._event_log.incident("bad_frame", f"from {device.name!r}: {frame}")
@@ -139,8 +144,8 @@ class Router:
         else:
             if is_new:
                 self._count(uplink, frame, device, records, now)
-            elif uplink.order is Order.NEXT and any(uplink.time < each.last_seen for each in device.trackers.values()):
-                uplink.order = Order.LATE  # newer frames were served while this one waited for its model
+            elif uplink.order is _NEXT and any(uplink.time < each.last_seen for each in device.trackers.values()):
+                uplink.order = _LATE  # newer frames were served while this one waited for its model
             if deferred and device.name in deferred:
                 routed.waiting.append((uplink, deferred_key(device.name)))
             elif not readers:
@@ -148,13 +153,8 @@ class Router:
             else:
                 route = readers[0][0]
                 if route.frame_type is not device.frame_type or device.unreadable:
-                    self._adopt_frame_type(uplink, device, route, records)
-                share_s = self._serve(uplink, frame, device if in_table else None, readers, classified, records)
-                if share_s and deferred is not None:
-                    device.busy_until = max(device.busy_until, now) + share_s
-                    is_crowding = share_s > _HEAVY_FRAME_S and len(records) > _CROWDED_RECORDS
-                    if is_crowding or device.busy_until > now + _MAX_AHEAD_S:
-                        deferred.add(device.name)
+                    self._adopt_frame_type(uplink, device, route, batch)
+                self._serve(uplink, frame, device if in_table else None, readers, batch)
         if in_table and device.status_is_urgent:
             records.append(table.report_status(device, now))
 
@@ -186,65 +186,63 @@ class Router:
         self._event_log.incident("unknown_encoder", f"{device.name!r}: {device.unreadable}")
         routed.waiting.append((uplink, type_text(device.frame_type)))
 
-    def _adopt_frame_type(
-        self, uplink: Uplink, device: TrackedDevice, route: Route, records: list[RoutingRecord]
-    ) -> None:
+    def _adopt_frame_type(self, uplink: Uplink, device: TrackedDevice, route: Route, batch: StateBatch) -> None:
         """Note what the device sends now. After a reflash, states under its old models would never change again."""
-        if uplink.order is not Order.NEXT and device.frame_type is not None:
+        if uplink.order is not _NEXT and device.frame_type is not None:
             return
         device.frame_type, device.encoder_id, device.unreadable = route.frame_type, route.served.encoder_id, None
         in_use = self.table.catalog.routes_for(device.name, (FrameKind.RAW, device.encoder_id))
         for model in [model for model in device.trackers if model not in in_use]:
-            records += self.table.remove_state(device, model)
+            batch.finish_with(device.trackers[model])
+            batch.records += self.table.remove_state(device, model)
 
     def _serve(
-        self,
-        uplink: Uplink,
-        frame: Frame,
-        device: TrackedDevice | None,
-        readers: list[tuple[Route, WindowLabels | slice]],
-        classified: dict[ServedModel, WindowLabels],
-        records: list[RoutingRecord],
-    ) -> float:
-        """Append a frame's results, events and states. Returns the seconds of the device's share that they took."""
-        event_log, share_s = self._event_log, 0.0
-        unsound = False
-        if device and uplink.order is Order.NEXT and (frame.saturated or device.saturation != 0):
-            route, windows = readers[0]
-            count = windows.stop - windows.start if isinstance(windows, slice) else len(windows.labels)
-            unsound = device.record_saturation(frame.saturated, count, route.served.windows_per_sample)
-        # A published state tells the next process that this frame's results and events are out, so states go last.
-        states: list[RoutingRecord] = []
+        self, uplink: Uplink, frame: Frame, device: TrackedDevice | None, readers: list[_Reader], batch: StateBatch
+    ) -> None:
+        """Append a frame's results, and queue its windows for smoothing."""
+        records, believed, is_next = batch.records, MAX_WINDOWS, uplink.order is _NEXT
+        if device and is_next:
+            if device.sensor or frame.saturated or batch.has_faults or frame.kind is _LABEL:
+                believed = _check_sensor(device, frame, readers, batch)
+            device.served = True
         for route, windows in readers:
             served, order = route.served, uplink.order
-            tracker = device and device.trackers.get(served.name)
-            if device and order is Order.NEXT and not (tracker and tracker.route is route):
+            tracker = device.trackers.get(served.name) if device else None
+            if device and is_next and not (tracker and tracker.route is route):
+                if tracker and tracker.smoother is not self.table.smoother_for(route):
+                    batch.finish_with(tracker)
                 records += self.table.follow_route(device, route)
                 tracker = device.trackers[served.name]
             if tracker and tracker.restored and tracker.was_smoothed_before_restart(uplink, frame):
-                order = Order.REPEAT
+                order = _REPEAT
             taken_over = bool(device and device.other_gateway and served.name in device.other_gateway.takes_over)
-            labels = classified[served].rows(windows) if isinstance(windows, slice) else windows
+            if isinstance(windows, slice):
+                labels, row = batch.classified[served][0].rows(windows), windows.start
+            else:
+                labels, row = windows, 0
             result = _frame_result(uplink, frame, served, labels, order, taken_over=taken_over)
-            event_log.windows[served.name] += len(result.labels)
+            self._event_log.windows[served.name] += (count := len(result.labels))
             if not self._config.output.events_only:
                 records.append(result)
-            events: list[StateEvent] = []
-            if tracker and order is Order.NEXT:
-                events = tracker.smooth(result, self._smoothing, on_change=frame.heartbeat_s > 0, unsound=unsound)
-            if tracker and events and taken_over:
-                tracker.withheld = events[-1]
-            elif events:
-                records += events
-                for event in events:
-                    event_log.events[served.name, str(event.state.label)] += 1
-                if events[0].previous is None:
-                    states.append(StateDeclared(uplink.device, served.name, route.classes))
-                states.append(events[-1].state)
-            if len(result.labels) > 1:
-                share_s += len(events) * _SHARE_S_PER_EVENT + len(result.labels) * _SHARE_S_PER_WINDOW
-        records += states
-        return share_s
+            if device and tracker and order is _NEXT:
+                batch.add(device, tracker, frame, result, row, believed)
+            if device and count > 1:
+                batch.charge(device, count * SHARE_S_PER_WINDOW)
+        batch.ends.append(len(records))
+
+
+def _check_sensor(device: TrackedDevice, frame: Frame, readers: list[_Reader], batch: StateBatch) -> int:
+    """Count a frame's faults, as the first model that finds any sees them. Returns how many windows to believe."""
+    for route, windows in readers:
+        if isinstance(windows, slice):
+            found = batch.classified[route.served][1].faults
+            faults = [0] * (windows.stop - windows.start) if found is None else found[windows].tolist()
+        else:
+            faults = route.served.codec.label_faults(frame)
+        if any(faults):
+            break
+    is_sound = not (device.sensor or frame.saturated or any(faults))
+    return MAX_WINDOWS if is_sound else device.check_sensor(frame, faults, route.served)
 
 
 def _frame_result(
@@ -252,12 +250,12 @@ def _frame_result(
 ) -> FrameResult:
     labels, confidences, novelties, codes = windows
     count = len(labels)
-    spacing_s, newest = frame.spacing_ms / 1000 or served.hop_s, uplink.time - frame.age_ms / 1000
-    if count == 1:  # a shortcut for the commonest frame; times are rounded to milliseconds
-        times = [round(1e3 * newest) / 1000]
+    spacing_s, newest_ms = frame.spacing_ms / 1000 or served.hop_s, float(round(1e3 * uplink.time) - frame.age_ms)
+    if count == 1:  # a shortcut for the commonest frame
+        times = [newest_ms / 1000]
     else:
-        times = [round(1e3 * (newest - steps_back * spacing_s)) / 1000 for steps_back in range(count - 1, -1, -1)]
-    repeated = order is Order.REPEAT
+        times = [(newest_ms - earlier_ms) / 1000 for earlier_ms in _offsets_ms(count, spacing_s)]
+    repeated = order is _REPEAT
     return FrameResult(
         uplink.device,
         served.name,
@@ -272,7 +270,13 @@ def _frame_result(
         codes,
         frame.saturated,
         repeated or taken_over,
-        order is Order.LATE,
+        order is _LATE,
         uplink.time_uncertain or repeated or (count > 1 and not spacing_s),
         uplink,
     )
+
+
+@lru_cache(maxsize=64)
+def _offsets_ms(count: int, spacing_s: float) -> tuple[float, ...]:
+    """How many whole milliseconds before a frame's newest window each of its windows ended."""
+    return tuple(float(round(1e3 * steps_back * spacing_s)) for steps_back in range(count - 1, -1, -1))

@@ -1,8 +1,8 @@
 """One device's smoothed state under one model. The state outlives a change of version, unless its label is gone."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from bitfleet._edge.evaluation.smoothing import Smoother, Smoothing
+from bitfleet._edge.evaluation.smoothing import Smoother, follow_clock
 from bitfleet._edge.link.frames import Frame
 from bitfleet._gateway.routing.catalog import Route
 from bitfleet._gateway.routing.records import DeviceState, FrameResult, StateEvent
@@ -10,11 +10,12 @@ from bitfleet._gateway.routing.sequence import is_newer
 from bitfleet._gateway.traffic import Uplink
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class StateTracker:
-    smoother: Smoother = field(default_factory=Smoother)
     state: DeviceState | None = None  # as it was last published
     route: Route | None = None  # None until a restored state has been checked against its model
+    smoother: Smoother | None = None  # that of the route
+    memory: bytes = b""  # the smoother's evidence for this device
     restored: bool = False  # the state comes from an earlier process, and no newer frame has been smoothed since
     last_seen: float = 0.0  # the arrival time of the newest frame that was smoothed
     inherited: bool = False  # the restored state is another gateway's, which may have served this one's backlog
@@ -22,8 +23,7 @@ class StateTracker:
 
     @classmethod
     def restore(cls, state: DeviceState, *, inherited: bool = False) -> "StateTracker":
-        smoother = Smoother(state.label, state.since, last_reported=state.label)
-        return cls(smoother, state, restored=True, last_seen=state.last_seen, inherited=inherited)
+        return cls(state, restored=True, last_seen=state.last_seen, inherited=inherited)
 
     def was_smoothed_before_restart(self, uplink: Uplink, frame: Frame) -> bool:
         """Whether the restored state already includes this frame."""
@@ -41,43 +41,44 @@ class StateTracker:
             return self.state.label == route.served.model.unfamiliar_label
         return self.state.label in route.classes
 
-    def follow(self, route: Route) -> None:
-        """Take windows from this route from now on. Votes for another list of classes no longer count."""
+    def follow(self, route: Route, smoother: Smoother) -> None:
+        """Take windows from this route from now on. The evidence for another list of classes no longer counts."""
         if not self.is_possible_on(route):
-            self.state, self.smoother = None, Smoother()
-        elif self.route and self.route.classes != route.classes:
-            self.smoother.recent_votes.clear()
-        self.route, self.smoother.unfamiliar_label = route, route.served.model.unfamiliar_label
+            self.state, self.smoother = None, None
+        if self.smoother is None or self.smoother.states != smoother.states:
+            self.memory = smoother.start(self.state and self.state.label)
+        self.route, self.smoother = route, smoother
 
-    def smooth(self, result: FrameResult, smoothing: Smoothing, *, on_change: bool, unsound: bool) -> list[StateEvent]:
-        """Add a result's windows, and return an event for each change of state. `unsound` makes them all unfamiliar."""
-        smoother, events = self.smoother, list[StateEvent]()
-        times, confidences, novelties = result.times, result.confidences, result.novelties
-        self.restored, self.last_seen = False, result.uplink.time
-        if unsound:  # a device that sends on change must not keep its state until more heartbeats have come
-            smoother.last_reported = None
-        for index, label in enumerate(result.labels):
-            unfamiliar = unsound or (novelties is not None and novelties[index] > 1.0)
-            confidence = confidences[index] if confidences else 1.0
-            if smoother.update(smoothing, label, confidence, times[index], unfamiliar=unfamiliar, on_change=on_change):
-                events.append(self._change_state(result, times[index]))
-        return events
+    def follow_clock(self, step_s: float) -> None:
+        """Move the times with a clock that has been set. One of its two settings was wrong, so `since` is uncertain."""
+        self.last_seen += step_s
+        self.memory = self.memory and follow_clock(self.memory, step_s)
+        self.state = self.state and self.state._replace(time_uncertain=True)
 
-    def _change_state(self, result: FrameResult, time: float) -> StateEvent:
-        smoother, previous = self.smoother, self.state
+    def disbelieve(self, result: FrameResult) -> StateEvent | None:
+        """Make the state unknown as of this result, whose fault has turned out to last."""
+        if self.smoother is None or (self.state and self.state.unfamiliar):
+            return None
+        self.memory = self.smoother.start(self.smoother.states[-1])
+        return self.change_state(result, -1, len(self.smoother.states) - 1, result.times[-1])
+
+    def change_state(self, result: FrameResult, window: int, index: int, since: float) -> StateEvent:
+        """One of a result's windows has changed the state, to the one at this index of the smoother's."""
+        previous = self.state
         assert self.route
+        assert self.smoother
         self.state = state = DeviceState(
             result.device,
             result.model,
             result.version,
-            smoother.state,
-            smoother.state == smoother.unfamiliar_label,
-            smoother.since,
+            self.smoother.states[index],
+            index == len(self.route.classes),
+            since,
             # A state cannot have begun before the one that it follows, so one of the two times is wrong.
-            result.time_uncertain or (previous is not None and smoother.since < previous.since),
+            result.time_uncertain or (previous is not None and since < previous.since),
             result.seq,
             result.boot,
-            self.last_seen,
+            result.uplink.time,
             self.route.served.encoder_id,
         )
-        return StateEvent(state, previous and previous.label, time, result.uplink)
+        return StateEvent(state, previous and previous.label, result.times[window], result.uplink)

@@ -14,11 +14,13 @@ from models import random_model, random_windows
 
 import bitfleet
 from bitfleet._edge.evaluation.dataset import Dataset
+from bitfleet._edge.evaluation.encoded_windows import EncodedWindows
 from bitfleet._edge.evaluation.sensors import sensor_groups
-from bitfleet._edge.evaluation.smoothing import Smoothing
+from bitfleet._edge.evaluation.smoothing import Smoother, Smoothing
+from bitfleet._edge.evaluation.window_scores import WindowScores
 from bitfleet.reports.evaluation import write_evaluation_report
 from bitfleet.reports.events import EventStats, replay
-from bitfleet.results import evaluate_dataset
+from bitfleet.results import evaluate_windows
 from tests.training.jobs import tones
 
 SECTIONS = [
@@ -34,7 +36,8 @@ SECTIONS = [
 
 
 def write_report(path, model, data):
-    write_evaluation_report(path, model, data, *evaluate_dataset(model, data))
+    windows = EncodedWindows.of(model, data)
+    write_evaluation_report(path, model, windows, *evaluate_windows(model, windows))
 
 
 def rows_of(page):
@@ -43,9 +46,10 @@ def rows_of(page):
 
 
 def replayed(truth, predicted, windows, devices=None):
-    truth, predicted = (np.array(list(map(ord, text))) for text in (truth, predicted))
+    truth, predicted = (np.array(list(map("abc".index, text))) for text in (truth, predicted))
     devices = np.zeros(len(truth), int) if devices is None else np.array(devices)
-    return replay(truth, predicted, devices, Smoothing(windows), window_s=2, hop_s=1)
+    smoother = Smoother(random_model(classes="abc"), Smoothing(windows))
+    return replay(truth, WindowScores.of_labels(predicted, 3), devices, smoother, window_s=2, hop_s=1)
 
 
 def test_smoothing_trades_false_events_for_delay():

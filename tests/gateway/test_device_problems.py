@@ -79,10 +79,10 @@ def test_a_change_that_is_unfamiliar_does_not_become_the_state():
 @pytest.mark.parametrize("boots", [[0], [0, 1, 2, 3]])
 def test_a_device_that_restarts_at_every_wake_gets_states(wait_s, wakes, boots):
     rig = RouterRig()
-    for number, label in enumerate(["walk"] * wakes + ["run"] * 3 + ["walk"] * 3):
+    for number, label in enumerate(["idle"] * wakes + ["fall"] * 3 + ["idle"] * 3):
         rig.wait(wait_s)
         rig.send("a", FakeSensor(boot=boots[number % len(boots)]).frame(label))
-    assert rig.events() == ["walk", "run", "walk"]
+    assert rig.events() == ["idle", "fall", "idle"]
     assert sum(result["duplicate"] for result in rig.payloads("class")) == (2 if (wait_s, boots) == (0, [0]) else 0)
 
 

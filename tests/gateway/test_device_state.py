@@ -109,9 +109,9 @@ def test_redelivered_frames_after_a_restart_replay_no_event():
     (rig := RouterRig()).send("a", *frames)
     rig = rig.restarted()
     rig.send("a", *frames, redelivered=True)
-    assert (rig.events(), [result["duplicate"] for result in rig.payloads("class")]) == ([], [True] * 7 + [False])
-    rig.send("a", *sensor.frames("run", "run", "run"))
-    assert [(event["previous"], event["label"]) for event in rig.payloads("event")] == [("fall", "run")]
+    assert (rig.events(), [result["duplicate"] for result in rig.payloads("class")]) == ([], [True] * 6 + [False] * 2)
+    rig.send("a", *sensor.frames("idle", "idle", "idle"))
+    assert [(event["previous"], event["label"]) for event in rig.payloads("event")] == [("fall", "idle")]
 
 
 def test_spooled_frames_after_a_reset_with_no_boot_counter_are_not_duplicates():

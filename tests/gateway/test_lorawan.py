@@ -127,7 +127,7 @@ def test_qos_0_uplinks_are_spooled_while_the_results_broker_is_down(new_broker, 
         broker, f'[[lorawan]]\nserver = "the-things-stack"\nbroker.url = "{remote.url}"', online=False
     ) as gateway:
         wait_until(lambda: remote.url not in str(gateway.gauges().problems))
-        message = things_stack(FakeSensor().frame(*["fall"] * 3), received_at=timestamp(sent := int(time.time())))
+        message = things_stack(FakeSensor().frame("fall", "fall"), received_at=timestamp(sent := int(time.time())))
         remote.publish("v3/app/devices/pump/up", json.dumps(message), qos=0)
         wait_until(lambda: gateway.gauges().spool_frames == 1)
         with broker.start().listen("#") as published:

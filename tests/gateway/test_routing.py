@@ -141,7 +141,7 @@ def test_msgpack_carries_the_same_as_json():
     assert [msgpack.unpackb(message.payload) for message in packed.messages] == [
         json.loads(message.payload) for message in plain.messages
     ]
-    assert packed.restarted().table.devices["a"].trackers["m"].smoother.state == "run"
+    assert packed.restarted().table.devices["a"].trackers["m"].state.label == "run"
 
 
 def test_events_only_leaves_out_the_results():

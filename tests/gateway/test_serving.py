@@ -72,6 +72,14 @@ def test_a_retained_frame_does_not_put_a_device_online(broker, serve):
         assert gateway.gauges().devices_online == 0
 
 
+def test_the_metrics_count_devices_with_a_problem(broker, serve, published):
+    with serve(broker) as gateway:
+        broker.publish("bitfleet/a/up", FakeSensor().frame(saturated=True))
+        broker.publish("bitfleet/b/up", FakeSensor().frame())
+        wait_for_payloads(published, "class", 2)
+        assert (gateway.gauges().devices_online, gateway.gauges().devices_with_problems) == (2, 1)
+
+
 def test_a_changed_file_swaps_the_model_with_no_frame_lost_and_a_bad_one_does_not(broker, serve, published, models):
     sensor = FakeSensor()
 

@@ -117,7 +117,7 @@ def test_a_reflashed_device_keeps_its_state_and_its_home_assistant_sensor():
     rig = RouterRig({"m": [OTHER_MODEL, MODEL]}, output=HOME_ASSISTANT)
     rig.send("a", FakeSensor().frame("run", "run", "run"))
     topics, sensor = set(rig.retained), FakeSensor(OTHER_MODEL, boot=1)
-    rig.send("a", *sensor.frames("run", "walk", "walk", "walk"))
+    rig.send("a", *sensor.frames("run", *["walk"] * 5))
     assert [(event["previous"], event["version"]) for event in rig.payloads("event")] == [
         (None, FIRST),
         ("run", SECOND),

@@ -27,7 +27,9 @@ def read_bfr(path: Path, options: DataOptions, log: ReadLog, model: Model | None
         recording.spans = read_spans(options.labels, log.notes, options.encoding, options.time_format)
     raw = [item for item in recording.received if item.frame.kind is FrameKind.RAW]
     if not raw:
-        raise BitfleetError(f"{path}: it holds codes and no raw samples; learn from it with `bitfleet teach`")
+        raise BitfleetError(
+            f"{path}: it holds codes and no raw samples; only `teach`, `predict` and `evaluate` take it"
+        )
     log.label, log.group = log.label or "the recording", log.group or "the device"
     if others := len(recording.received) - len(raw):
         log.notes.append(f"{path}: left out {others:,} frames that hold no raw samples")
