@@ -41,7 +41,7 @@ class Series:
 
     normal: Reference | None = None  # the codes that were marked as normal
     contrary_windows: int = 0  # the recent evidence against `is_excused`
-    newest: float = 0.0  # the time of its newest window
+    newest: float = 0.0  # the time of the last window that this process has received
     compared: tuple[date, float] | None = None  # the day, and `newest`, when it was last compared with its past
 
 
@@ -72,8 +72,9 @@ _ALWAYS_ONLINE = GatewayStatus(True, 0)
 class Fleet:
     def __init__(self, writes: Writes) -> None:
         self._writes = writes
-        self.gateways: dict[str, GatewayStatus] = {}
         with writes.database.reading() as connection:
+            gateways = connection.execute(select(tables.gateways))
+            self.gateways: dict[str, GatewayStatus] = {row.name: GatewayStatus(**row.fields) for row in gateways}
             self.labels = {row.name: row.id for row in connection.execute(select(tables.labels))}
             by_id = {
                 row.id: Device(row.id, row.name, Status(**row.fields["status"]), row.fields["is_removed"])
@@ -83,7 +84,7 @@ class Fleet:
             for row in connection.execute(select(tables.series).order_by(tables.series.c.id)):
                 device, state = by_id[row.device], row.fields.pop("state")
                 series = device.series[row.model] = Series(row.id, row.model, state and State(**state), **row.fields)
-                series.newest, self.series[row.id] = device.status.last_seen, (device, series)
+                self.series[row.id] = device, series
         self.devices = {device.name: device for device in by_id.values()}
 
     def find(self, name: str) -> Device:
@@ -112,11 +113,19 @@ class Fleet:
             self._writes.put(tables.labels, id=number, name=label)
         return number
 
-    def set_gateway(self, name: str, online: bool, now: float) -> None:
+    def set_gateway(self, name: str, online: bool, now: float, *, retained: bool) -> None:
+        """A gateway announces itself only as it connects. After a power cut, that is the one sign of its outage."""
         if name not in self.gateways:
             _next_id(len(self.gateways), _MAX_GATEWAYS, "gateways")
-        if online != self.gateways.setdefault(name, _ALWAYS_ONLINE).online:
-            self.gateways[name] = GatewayStatus(online, now)
+        old = self.gateways.get(name, _ALWAYS_ONLINE)
+        status = old if retained and online == old.online else GatewayStatus(online, now)
+        if status != self.gateways.get(name):
+            self.gateways[name] = status
+            self._writes.put(tables.gateways, name=name, fields=status._asdict())
+
+    def remove_gateway(self, name: str) -> None:
+        if self.gateways.pop(name, None):
+            self._writes.delete(tables.gateways, name=name)
 
     def gateway_of(self, device: Device) -> GatewayStatus:
         return self.gateways.get(device.status.gateway) or _ALWAYS_ONLINE

@@ -42,7 +42,11 @@ class Recorder:
                     self._receive(payloads.text(qualifier + parsed.device), qualifier, parsed, payload, now, retained)
                     return
                 if (gateway := topics.parse_gateway_status(topic)) is not None:
-                    self._fleet.set_gateway(payloads.text(qualifier + gateway), payload != b"offline", now)
+                    name = payloads.text(qualifier + gateway)
+                    if payload:
+                        self._fleet.set_gateway(name, payload != b"offline", now, retained=retained)
+                    else:
+                        self._fleet.remove_gateway(name)
                     return
         except payloads.MALFORMED as error:
             self._incidents.incident("bad_message", f"ignored the message on {topic!r}: {error!r}")
@@ -60,7 +64,7 @@ class Recorder:
                 series.episode = start if end is None else None
                 self._writes.put(tables.episodes, series=series.id, start=start, end=end, due=now)
                 self._fleet.save_series(device, series)
-        self._alarms.check(device, min(at, now), now)
+        self._alarms.check(device, at, now)
 
     def _receive(
         self, name: str, qualifier: str, topic: DeviceTopic, payload: bytes, now: float, retained: bool

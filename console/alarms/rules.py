@@ -1,5 +1,7 @@
 """The kinds of rule, and what each looks for. To add a kind, add it to `KINDS` and to `Rule.kind`."""
 
+import glob
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -39,8 +41,15 @@ class Rule:
 
     @cached_property
     def matches(self) -> Callable[[str], object]:
-        """Tests a name against `devices`: shell patterns, between commas."""
-        return glob_matcher(pattern.strip() for pattern in self.devices.split(","))
+        """Tests a name against `devices`: names or shell patterns, between commas."""
+        patterns = [pattern.strip() for pattern in self.devices.split(",")]
+        return glob_matcher([*patterns, *map(glob.escape, patterns)])
+
+
+def _folded(label: str) -> str:
+    """A phone adds a capital and a space to what is typed. Single letters keep their case, as in training."""
+    label = unicodedata.normalize("NFC", label).strip()
+    return label.casefold() if len(label) > 1 else label
 
 
 class Kind(NamedTuple):
@@ -48,6 +57,8 @@ class Kind(NamedTuple):
     description: str
     find: Callable[[Rule, Device, bool], str | None] | None = None
     """The trouble that a device has, given whether its alarm is open. None if the kind is not about devices."""
+    began: Callable[[Rule, Device], float | None] = lambda _rule, _device: None
+    """When that trouble began, if the device's state shows it. A restart then does not begin a delay again."""
     gather_s: float = 3
     """A message waits until no other alarm of its rule has opened for this long."""
     interval_s: float = 120
@@ -56,16 +67,27 @@ class Kind(NamedTuple):
     """Whether an alarm stays open until it is acknowledged, since its cause may last only a moment."""
 
 
-def _label(rule: Rule, device: Device, _is_open: bool) -> str | None:
+def _label_began(rule: Rule, device: Device) -> float | None:
     """An offline device's last state says nothing of the present. But one that wakes has events before its status."""
     status, states = device.status, (series.state for series in device.series.values() if series.state)
-    has_label = any(state.label == rule.label and (status.online or state.since > status.last_seen) for state in states)
-    return f"Its state became {rule.label}" if has_label else None
+    starts = (state.since for state in states if _folded(state.label) == _folded(rule.label or ""))
+    return min((start for start in starts if status.online or start > status.last_seen), default=None)
 
 
-def _unfamiliar(_rule: Rule, device: Device, _is_open: bool) -> str | None:
-    has_episode = any(series.episode is not None for series in device.series.values())
-    return "Its model does not recognise what it is doing" if has_episode else None
+def _label(rule: Rule, device: Device, _is_open: bool) -> str | None:
+    return None if _label_began(rule, device) is None else f"Its state became {(rule.label or '').strip()}"
+
+
+def _episode_began(_rule: Rule, device: Device) -> float | None:
+    return min((series.episode for series in device.series.values() if series.episode is not None), default=None)
+
+
+def _unfamiliar(rule: Rule, device: Device, _is_open: bool) -> str | None:
+    return None if _episode_began(rule, device) is None else "Its model does not recognise what it is doing"
+
+
+def _last_seen(_rule: Rule, device: Device) -> float:
+    return device.status.last_seen
 
 
 def _problem(_rule: Rule, device: Device, _is_open: bool) -> str | None:
@@ -92,10 +114,16 @@ def _codes(_rule: Rule, device: Device, _is_open: bool) -> str | None:
 
 
 KINDS = {
-    "label": Kind("Label", "A device's state is this label.", _label, gather_s=0.5, interval_s=10, latches=True),
-    "unfamiliar": Kind("Unfamiliar state", "A device does something that its model does not know.", _unfamiliar),
+    "label": Kind(
+        "Label", "A device's state is this label.", _label, _label_began, gather_s=0.5, interval_s=10, latches=True
+    ),
+    "unfamiliar": Kind(
+        "Unfamiliar state", "A device does something that its model does not know.", _unfamiliar, _episode_began
+    ),
     "problem": Kind("Sensor problem", "The gateway cannot read a device, or cannot believe it.", _problem),
-    "silence": Kind("Silence", "A device stops sending while its gateway is listening.", _silence, gather_s=15),
+    "silence": Kind(
+        "Silence", "A device stops sending while its gateway is listening.", _silence, _last_seen, gather_s=15
+    ),
     "battery": Kind("Low battery", "A device's battery falls to this level.", _battery),
     "totals": Kind("Unusual day", "Yesterday's totals depart from the device's usual days.", _totals, gather_s=15),
     "codes": Kind("Unlike its past", "A device's codes depart from its own earlier ones.", _codes, gather_s=15),

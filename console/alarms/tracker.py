@@ -87,15 +87,16 @@ class Alarms:
 
     # What happens
 
-    def check(self, device: Device, at: float, now: float) -> None:
-        """Apply the rules to a device that changed `at` this time."""
+    def check(self, device: Device, at: float | None, now: float) -> None:
+        """Apply the rules to a device that changed `at` this time, or with None to one that has not changed."""
         for number, rule in self.rules.items():
             if rule.enabled and (find := KINDS[rule.kind].find):
                 key = number, device.name
                 is_open = (alarm := self._active.get(key)) is not None and alarm.cleared is None
                 text = find(rule, device, is_open) if not device.is_removed and rule.matches(device.name) else None
                 if text or is_open or key in self._pending:
-                    self._observe(key, text, at, now)
+                    began = at or (text and KINDS[rule.kind].began(rule, device)) or now
+                    self._observe(key, text, min(began, now), now)
 
     def tick(self, console_problems: Mapping[str, str | None], now: float) -> None:
         troubles = {"console": console_problems, "gateway": self._gateway_troubles()}
@@ -120,7 +121,9 @@ class Alarms:
         if not all(status.online for status in gateways.values()):
             served.update(device.status.gateway for device in self._fleet.devices.values() if not device.is_removed)
         text = "The gateway is offline, so its devices are not heard"
-        return {name: text if served[name] and not status.online else None for name, status in gateways.items()}
+        watched = [name for rule, name in (*self._active, *self._pending) if self.rules[rule].kind == "gateway"]
+        offline = [name for name, status in gateways.items() if served[name] and not status.online]
+        return dict.fromkeys(watched) | dict.fromkeys(offline, text)
 
     def _observe(self, key: _Key, text: str | None, at: float, now: float) -> None:
         if text is None and (trouble := self._pending.pop(key, None)) and self._is_ripe(key, trouble, at, now):
@@ -164,7 +167,7 @@ class Alarms:
 
     def _check_all(self, now: float) -> None:
         for device in self._fleet.devices.values():
-            self.check(device, now, now)
+            self.check(device, None, now)
 
     def _rule(self, number: int) -> Rule:
         if number not in self.rules:

@@ -21,6 +21,7 @@ settings = Table("settings", metadata, _key("name", Text), Column("value", Text)
 logins = Table("logins", metadata, _key("digest", Text), Column("fields", JSON))
 
 # The fleet. A series is one device under one model.
+gateways = Table("gateways", metadata, _key("name", Text), Column("fields", JSON))
 labels = Table("labels", metadata, _key("id", Integer), Column("name", Text))
 devices = Table("devices", metadata, _key("id", Integer), Column("name", Text), Column("fields", JSON))
 series = Table(

@@ -83,6 +83,58 @@ def test_a_gateways_outage_is_one_message_and_its_restart_none(rig):
     assert [title for title, _ in rig.sent] == ["Gateway offline: barn", "Silence: cow-0"]
 
 
+@pytest.mark.parametrize("restarts_again", [False, True])
+def test_a_power_cut_that_publishes_no_will_is_no_devices_silence(rig, restarts_again):
+    def restart():
+        rig.site.writes.commit()
+        rig.restart()
+        rig.wait(1)
+        rig.site.recorder.receive("bitfleet/_gateway/barn/status", b"online", rig.now, retained=True)
+
+    rig.gateway.announce("online")
+    rig.now += HOUR
+    restart()
+    rig.gateway.announce("online")
+    rig.wait(60)
+    for device in "slow", "dead":
+        rig.gateway.status(device, rig.now - HOUR, "offline", interval_s=300)
+    if restarts_again:
+        restart()
+    rig.wait(240)
+    rig.gateway.status("slow", rig.now, interval_s=300)
+    rig.wait(600, 5)
+    assert [title for title, _ in rig.sent] == ["Silence: dead"]
+
+
+def test_a_gateway_whose_status_is_cleared_is_forgotten(rig):
+    rig.gateway.status("cow", rig.now)
+    rig.gateway.announce("offline")
+    rig.wait(60)
+    assert rig.alarms() == [("gateway", "barn")]
+    rig.gateway.announce("")
+    rig.site.writes.commit()
+    rig.restart()
+    rig.wait(1)
+    assert (rig.alarms(), rig.site.fleet.gateways) == ([], {})
+
+
+def test_a_rule_matches_a_label_as_a_phone_types_it_and_a_name_that_looks_like_a_pattern(rig):
+    rig.site.alarms.set_rule(None, Rule("label", "ward[1]", "Chute\N{COMBINING ACUTE ACCENT} "), rig.now)
+    rig.gateway.state("ward[1]", rig.now, "chuté")
+    rig.wait(1)
+    assert rig.alarms() == [("label", "ward[1]")]
+
+
+def test_a_delay_does_not_start_again_when_the_console_does(rig):
+    rig.site.alarms.set_rule(None, Rule("label", label="idle", after_s=12 * HOUR), rig.now)
+    rig.gateway.state("pump", rig.now, "idle")
+    rig.wait(11 * HOUR, 600)
+    rig.site.writes.commit()
+    rig.restart()
+    rig.wait(HOUR, 600)
+    assert rig.alarms() == [("label", "pump")]
+
+
 def test_hundreds_of_devices_that_fall_silent_one_by_one_are_one_message(rig):
     for number in range(400):
         rig.gateway.status(f"cow-{number}", rig.now, "offline")

@@ -18,6 +18,7 @@ def _create(name: str, keys: dict[str, Any], columns: dict[str, Any], **options:
 def upgrade() -> None:
     _create("settings", {"name": Text}, {"value": Text})
     _create("logins", {"digest": Text}, {"fields": JSON})
+    _create("gateways", {"name": Text}, {"fields": JSON})
     _create("labels", {"id": Integer}, {"name": Text})
     _create("devices", {"id": Integer}, {"name": Text, "fields": JSON})
     _create("series", {"id": Integer}, {"device": Integer, "model": Text, "fields": JSON})
