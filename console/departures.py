@@ -32,26 +32,27 @@ def odd_totals(history: History, series: Series, today: date) -> str | None:
     return f"On {yesterday:%A} it had {' and '.join(phrases)}" if phrases else None
 
 
-def odd_codes(history: History, series: Series, newest: float) -> str | None:
-    """How the last hour's codes depart from earlier ones, if they do. A slow device's last dozen stand in for an hour.
+def odd_codes(history: History, series: Series, now: float) -> tuple[str | None, float | None]:
+    """How the last hour's codes depart from earlier ones, and since when. A slow device's last dozen stand in for them.
 
     While they depart, the past stays what it was when they began to. Otherwise a lasting fault would become usual.
     """
-    end = newest + 0.001
+    end = max(now, series.newest) + 0.001  # the gateway's clock may be ahead
     recent = comparable(history.sample(series.id, end - HOUR_S, end))
     if len(recent) < _MIN_RECENT_WINDOWS:
         recent = comparable(history.sample(series.id, end - DAY_S, end))[-_MIN_RECENT_WINDOWS:]
     if len(recent) < _MIN_RECENT_WINDOWS:
-        return series.odd_codes
+        is_model_removed = not (series.state or len(recent))
+        return (None, None) if is_model_removed else (series.odd_codes, series.odd_codes_since)
     encoder, codes = int(recent["encoder"][0]), thinned(recent, _RECENT_WINDOWS)["code"]
-    past_end = min(recent["time_ms"][0] / 1000, series.odd_codes_since or end) - _GAP_S
+    since = min(int(recent["time_ms"][0]) / 1000, series.odd_codes_since or end)
+    past_end = since - _GAP_S
     past = comparable(history.sample(series.id, past_end - _PAST_S, past_end), encoder)
     if len(past) < _MIN_PAST_WINDOWS or past["time_ms"][-1] - past["time_ms"][0] < 1000 * _MIN_PAST_S:
-        return None
+        return None, None
     departs = Reference.of(thinned(past, _PAST_WINDOWS)).departs(encoder, codes)
     if series.normal:
         departs &= series.normal.departs(encoder, codes)
-    share = departs.mean()
-    return (
-        f"{share:.0%} of its latest codes are unlike any of its own earlier ones" if share > _DEPARTING_SHARE else None
-    )
+    if (share := departs.mean()) <= _DEPARTING_SHARE:
+        return None, None
+    return f"{share:.0%} of its latest codes are unlike any of its own earlier ones", since

@@ -80,11 +80,10 @@ class Upkeep:
         history = History(site.database, [series.id for _, series, _ in due])
         for device, series, newest in due:
             series.compared = today, newest
-            found = odd_totals(history, series, today), odd_codes(history, series, newest)
-            if found != (series.odd_totals, series.odd_codes):
+            found = odd_totals(history, series, today), *odd_codes(history, series, now)
+            if found != (series.odd_totals, series.odd_codes, series.odd_codes_since):
                 with site.lock:
-                    series.odd_totals, series.odd_codes = found
-                    series.odd_codes_since = (series.odd_codes_since or newest - HOUR_S) if series.odd_codes else None
+                    series.odd_totals, series.odd_codes, series.odd_codes_since = found
                     site.fleet.save_series(device, series)
                     site.alarms.check(device, now, now)
 

@@ -1,8 +1,14 @@
 """Each device against its own past: its usual days, its earlier codes, and what was marked as normal for it."""
 
+from datetime import date, timedelta
+
+import numpy as np
 import pytest
 from consoles import DAY, HOUR, MONDAY
 
+from bitfleet._console.history import usual
+from bitfleet._console.history.reader import Day
+from bitfleet._console.history.windows import NORMAL_LABEL, UNFAMILIAR_LABEL
 from bitfleet._console.teaching.annotations import Stretch
 from bitfleet._console.web import queries
 
@@ -40,6 +46,34 @@ def test_too_few_days_say_nothing(rig):
     assert rig.alarms() == []
 
 
+def departing(*hours):
+    """The labels that depart on the last of some days, each given as the hours of each label."""
+    days = [
+        Day(date(2026, 3, 2) + timedelta(number), DAY, {label: HOUR * each for label, each in day.items()})
+        for number, day in enumerate(hours)
+    ]
+    return [label for label, each in usual.compare(days[-1], days).items() if each.departs]
+
+
+def test_a_healthy_device_seldom_departs_even_in_its_first_week():
+    hours = np.random.default_rng(0).normal(4, 0.6, (1000, 8, 6))
+    assert np.mean([bool(departing(*(dict(enumerate(day, 3)) for day in days))) for days in hours]) < 0.06
+
+
+def test_rest_at_weekends_does_not_hide_a_stop_on_a_weekday():
+    week = [{3: 9, 4: 15}] * 5 + [{4: 24}] * 2
+    assert departing(*week, *week, {3: 2, 4: 22}) == [3, 4]
+
+
+def test_neither_a_mark_of_normal_nor_a_taught_label_makes_a_day_unusual():
+    assert departing(*[{3: 24}] * 7, {3: 2, NORMAL_LABEL: 22}) == []
+    assert departing(*[{3: 12, 4: 12}] * 7, {3: 8, 4: 8, NORMAL_LABEL: 8}) == []
+    untaught = [{3: 18, UNFAMILIAR_LABEL: 6}] * 7
+    assert departing(*untaught, {3: 18, 4: 3, 5: 3}) == []
+    assert departing(*untaught, {3: 6, 4: 18}) == [3, 4]
+    assert departing(*untaught, {3: 6, UNFAMILIAR_LABEL: 18}) == [UNFAMILIAR_LABEL, 3]
+
+
 @pytest.fixture
 def drifted(rig):
     """Three devices with the same two habits. For its last hour, one sends codes that only another has sent before."""
@@ -63,6 +97,30 @@ def test_codes_that_depart_from_the_devices_own_stay_an_alarm_until_they_return(
     rig.keep_up()
     assert rig.alarms() == [("codes", "drifts")]
     rig.now = rig.gateway.windows("drifts", rig.now, 61, like="a")
+    rig.keep_up()
+    assert rig.alarms() == []
+
+
+def test_a_crash_does_not_make_a_lasting_fault_usual(drifted):
+    rig = drifted
+    rig.gateway.status("drifts", MONDAY + 30 * HOUR)  # later statuses change only counters, and are not stored
+    rig.now = rig.gateway.windows("drifts", rig.now, 12 * 60, like="c")
+    rig.site.writes.commit()
+    rig.restart()
+    for _ in range(2):
+        rig.keep_up()
+        assert rig.alarms() == [("codes", "drifts")]
+        rig.now = rig.gateway.windows("drifts", rig.now, 61, like="c")
+
+
+def test_the_alarm_of_a_model_that_was_removed_closes_but_not_that_of_a_silent_device(drifted):
+    rig = drifted
+    rig.gateway.state("drifts", rig.now)
+    rig.now += 2 * DAY
+    rig.keep_up()
+    assert rig.alarms() == [("codes", "drifts")]
+    rig.receive("bitfleet/drifts/state/m", b"")
+    rig.now += DAY
     rig.keep_up()
     assert rig.alarms() == []
 
