@@ -19,6 +19,7 @@ from bitfleet._console.store.tables import annotations, candidates, series
 from bitfleet._console.store.writes import Writes
 from bitfleet._console.teaching.children import Children
 from bitfleet._console.teaching.examples import write_examples
+from bitfleet._console.teaching.progress import OPENING, Progress
 from bitfleet._edge.errors import BitfleetError
 
 _WORKER = "bitfleet._console.teaching.worker"
@@ -36,14 +37,6 @@ class ModelFile:
     @property
     def current(self) -> dict[str, Any] | None:
         return next((version for version in self.versions if version["current"]), None)
-
-
-@dataclass
-class Progress:
-    model: str
-    stage: str = "Gathering the labelled codes"
-    done: float = 0.05
-    error: str | None = None
 
 
 class Models:
@@ -141,10 +134,11 @@ class Models:
                     known = self._fleet.series.items()
                     devices = {number: device.name for number, (device, each) in known if each.model == name}
                 write_examples(folder / "examples.npz", self._database, ids, devices)
-                progress.stage, progress.done = "Opening the model", 0.15
+                progress.begin(OPENING)
 
                 def advance(line: dict[str, Any]) -> None:
-                    progress.stage, progress.done = line.get("stage", "Saving"), line.get("done", 1.0)
+                    if "stage" in line:
+                        progress.begin(line["stage"])
 
                 files = self._file(name).path, folder / "examples.npz", folder / "candidate"
                 report = self._children.run(_WORKER, "teach", *files, on_line=advance)
@@ -152,6 +146,7 @@ class Models:
                 with self._database.writing() as connection:
                     connection.execute(delete(candidates).where(_is_candidate(name)))
                     connection.execute(insert(candidates), {"model": name, "fields": fields, "blob": blob})
+            if self.progress is progress:  # the candidate can be made live only now that the work has ended
                 self.progress = None
         except Exception as error:  # noqa: BLE001 (the page must learn of any failure, or its bar would never end)
             progress.error = str(error)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from bitfleet._console.history.windows import RESERVED_LABELS, UNFAMILIAR_LABEL
+from bitfleet._console.teaching.progress import LEARNING, TRYING
 from bitfleet._edge import blob
 from bitfleet._edge.arrays import Array, Codes, Ints
 from bitfleet._edge.blob import versions
@@ -33,10 +34,10 @@ def teach(model_file: Path, examples_file: Path, candidate_file: Path) -> None:
     (model, data), examples = blob.read(model_file), np.load(examples_file)
     if PayloadCodec(model).encoder_id != examples["encoder"] or model.code_bytes != examples["codes"].shape[1]:
         raise BitfleetError("these labels are on codes from another encoder than the model's")
-    _report(stage="Learning from the labels", done=0.3)
+    _report(stage=LEARNING)
     taught = teach_codes(model, examples["codes"], examples["labels"], examples["devices"])
     candidate_file.write_bytes(packed := blob.pack(taught.model))
-    _report(stage="Trying it on stored codes", done=0.85)
+    _report(stage=TRYING)
     _report(
         base=versions.version_of(data),
         version=versions.version_of(packed),

@@ -36,8 +36,8 @@ def _is_quick(call: Call) -> bool:
 def _live(page: Callable[[Call], Response]) -> Callable[[Call], Response]:
     @wraps(page)
     def answer(call: Call) -> Response:
-        progress = call.site.models.progress
-        tag = f'"{call.site.writes.revision}-{call.now // _STALE_S:.0f}-{progress and progress.done}"'
+        is_teaching = (progress := call.site.models.progress) and not progress.error
+        tag = f'"{call.site.writes.revision}-{call.now if is_teaching else call.now // _STALE_S}"'
         response = Response(status_code=304) if call.request.headers.get("if-none-match") == tag else page(call)
         response.headers["ETag"] = tag
         return response

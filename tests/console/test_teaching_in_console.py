@@ -1,7 +1,9 @@
 """From episodes and labels to a candidate, and from there to a real gateway and back."""
 
+import itertools
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from brokers import wait_until
 from consoles import DAY, HOUR, MONDAY, minutes_ago
 
 import bitfleet
+from bitfleet._console.teaching import progress
 from bitfleet._console.teaching.annotations import Stretch
 from bitfleet._console.web import queries
 from bitfleet._edge.link.codec import PayloadCodec
@@ -53,6 +56,16 @@ def test_an_episode_ends_with_silence_or_a_sensor_problem(rig):
     rig.keep_up()
     ends = {each["device"]: each["end"] for each in queries.episode_groups(rig.site)[0]["episodes"]}
     assert ends == {"silent": MONDAY + 600, "broken": MONDAY + 600, "going": None}
+
+
+def test_the_progress_bar_moves_within_a_stage_and_never_goes_back(monkeypatch):
+    clock = itertools.count(0, 100)
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    teaching, shown = progress.Progress("m"), []
+    for stage in range(len(progress.STAGES)):
+        teaching.begin(stage)
+        shown += [teaching.describe()["done"] for _ in range(3)]
+    assert all(earlier < later for earlier, later in itertools.pairwise([0, *shown, 1]))
 
 
 @pytest.fixture
