@@ -47,7 +47,8 @@ def _copies(windows: Windows) -> Flags:
     frame_numbers = np.cumsum(windows["index"] == 0)
     is_recent = frame_numbers[later] - frame_numbers[earlier] < _MAX_COPY_DISTANCE
     # A device that restarts at every wake sends frame 0 again and again.
-    is_simultaneous = apart_ms <= np.where(windows["seq"][later] > 0, _SAME_ARRIVAL_MS, 0)
+    may_be_copied = (windows["seq"][later] > 0) | (windows["flags"][earlier] & DUPLICATE > 0)
+    is_simultaneous = apart_ms <= np.where(may_be_copied, _SAME_ARRIVAL_MS, 0)
     is_marked = windows["flags"][later] & MAYBE_COPY > 0
     is_alike = (place[later] == place[earlier]) & (content[later] == content[earlier])
     copies = np.zeros(len(windows), bool)

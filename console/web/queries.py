@@ -14,11 +14,13 @@ from bitfleet._console.teaching.episodes import unlabelled_groups
 
 
 def events(site: Site, device: Device, before: float, limit: int) -> list[dict[str, Any]]:
-    """A device's events before a time, newest first."""
+    """A device's events before a time, newest first. Those of one moment stay together, even beyond the limit."""
     table = tables.events
     query = select(table).where(table.c.device == device.id, table.c.time_ms < round(1000 * before))
+    query = query.order_by(table.c.time_ms.desc())
     with site.database.reading() as connection:
-        rows = connection.execute(query.order_by(table.c.time_ms.desc()).limit(limit)).all()
+        last_ms = connection.scalar(query.with_only_columns(table.c.time_ms).offset(limit - 1).limit(1))
+        rows = connection.execute(query.where(table.c.time_ms >= (last_ms or 0))).all()
     return [
         {"time": row.time_ms / 1000, "kind": row.kind, "text": row.text}
         | {"model": site.fleet.series[row.series][1].model if row.series else None}
@@ -108,7 +110,7 @@ def models(site: Site) -> list[dict[str, Any]]:
                 "error": file and file.error,
                 "devices": {version: count for (model, version), count in in_use.items() if model == name},
                 "untaught": dict(untaught),
-                "teaching": asdict(progress) if progress and progress.model == name else None,
+                "teaching": progress.describe() if progress and progress.model == name else None,
                 "candidate": site.models.candidate(name),
             }
         )

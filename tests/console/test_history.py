@@ -97,10 +97,13 @@ def test_copies_are_dropped_and_a_restarted_devices_windows_are_kept(either_rig)
     result("served again", MONDAY + 2000, seq=600, time_uncertain=True, label="by a newer model")
     result("served again", MONDAY + 2001, seq=601, duplicate=True)
     result("only the copy came", MONDAY, seq=7, duplicate=True)
+    result("two gateways", MONDAY, seq=0, duplicate=True)
+    result("two gateways", MONDAY + 0.01, seq=0)
     for minute in range(6):
         result("restarts at every wake", MONDAY + minute, seq=0)
         result("forgets its boot counter", MONDAY + 60 * minute, seq=minute % 3)
     expected = {"served again": 1500, "only the copy came": 1, "restarts at every wake": 6, "forgets its boot*": 6}
+    expected["two gateways"] = 1
     for step in rig.merge, rig.close:
         assert {device: rig.history(device=device).windows for device in expected} == expected
         step()
@@ -186,6 +189,16 @@ def test_detail_stays_within_its_size_and_a_window_within_40_bytes(rig):
     history = rig.history(detail=True)
     assert 0.25e6 < file_bytes() - empty_bytes <= 0.5e6
     assert (history.windows, history.detail[-1].seq) == (30_000, 1499)
+
+
+def test_a_page_of_events_never_ends_among_those_of_one_moment(rig):
+    for minute in range(3):
+        rig.gateway.status("cow", MONDAY + 60 * minute, battery=90 - 10 * minute, problem=f"fault {minute}")
+    rig.site.writes.commit()
+    listed, before = [], 1e10
+    while page := queries.events(rig.site, rig.site.fleet.find("cow"), before, 3):
+        listed, before = listed + page, page[-1]["time"]
+    assert len(listed) == 7
 
 
 def test_the_timeline_has_each_labels_share_and_leaves_silence_empty(rig):
