@@ -76,6 +76,7 @@ document.addEventListener("submit", async (event) => {
 document.addEventListener("input", ({ target: { form } }) => {
   if (!form) return;
   form.dataset.edited = "";
+  if (form.elements.until) form.elements.until.min = form.elements.since.value; // an export cannot show an error
   if ("filter" in form.dataset) {
     const query = new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
     history.replaceState(null, "", `?${query}`);
