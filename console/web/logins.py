@@ -71,8 +71,9 @@ class Logins:
             connection.execute(delete(logins).where(logins.c.digest.in_(digests)))
         self.all()
 
-    def with_id(self, login_id: object) -> Login | None:
-        return next((login for login in self._by_digest.values() if login.id == login_id), None)
+    def with_cookie(self, token: str) -> Login | None:
+        """A cookie is signed, so its token is no guess, and is not limited."""
+        return self._by_digest.get(_digest(token))
 
     def with_token(self, token: str, address: str) -> Login | None:
         with self._lock:

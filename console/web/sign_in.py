@@ -1,4 +1,4 @@
-"""Signing in and out. A browser trades a token for a cookie, and a program sends its token with each request."""
+"""Signing in and out. A browser keeps its token in a signed cookie, and a program sends its own with each request."""
 
 from urllib.parse import parse_qs
 
@@ -12,12 +12,12 @@ from bitfleet._console.web.requests import Call, Route
 def login_of(call: Call) -> Login | None:
     scheme, _, token = call.request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer":
-        return _with_token(call, token)
-    return call.logins.with_id(call.request.session.get("login"))
+        return _with_token(call, token.strip())
+    return call.logins.with_cookie(call.request.session.get("login", ""))
 
 
 def _with_token(call: Call, token: str) -> Login | None:
-    return call.logins.with_token(token.strip(), call.request.client.host if call.request.client else "")
+    return call.logins.with_token(token, call.request.client.host if call.request.client else "")
 
 
 def _sign_in(call: Call) -> Response:
@@ -25,9 +25,9 @@ def _sign_in(call: Call) -> Response:
     given = call.text("token") or parse_qs(call.body.decode(errors="replace")).get("token", [""])[0]
     if not given:
         return render(call, "login.html")
-    if (login := _with_token(call, given.rpartition("token=")[2])) is None:
+    if _with_token(call, token := given.rpartition("token=")[2].strip()) is None:
         return render(call, "login.html", 401, message="that link or token is wrong, or has been revoked")
-    call.request.session["login"] = login.id
+    call.request.session["login"] = token  # and not the login's id, which anyone who reads the store could sign
     return RedirectResponse("/", 303)
 
 

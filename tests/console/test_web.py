@@ -1,16 +1,22 @@
 """Logins, the guards and the API, over real HTTP on loopback."""
 
+import json
 import logging
 import ssl
 import subprocess
+from base64 import b64encode
 from contextlib import closing
 
 import httpx
 import pytest
 from brokers import wait_until
 from consoles import api_client, minutes_ago
+from itsdangerous import TimestampSigner
+from sqlalchemy import select
 
 from bitfleet._console.config import Config
+from bitfleet._console.store import tables
+from bitfleet._console.store.database import Database
 from bitfleet._console.web import api, pages
 from bitfleet._console.web.addresses import is_own_host
 
@@ -60,6 +66,22 @@ def test_the_first_link_signs_in_until_it_is_revoked_and_is_neither_stored_nor_l
     assert browser.get("/").status_code == browser.get("/login", params={"token": token}).status_code == 401
     assert token not in caplog.text
     assert not any(token.encode() in file.read_bytes() for file in (tmp_path / "store").iterdir())
+
+
+def test_what_the_store_holds_is_not_enough_to_sign_in(serve, stranger):
+    console = serve()
+    assert stranger(console).get(console.first_link).status_code == 303
+    with closing(Database(console.config.store)) as database, database.reading() as connection:
+        settings, (row,) = database.settings(), connection.execute(select(tables.logins))
+
+    def status(login):
+        session = TimestampSigner(settings["session_key"]).sign(b64encode(json.dumps({"login": login}).encode()))
+        return (
+            stranger(console).get("/", headers={"cookie": f"bitfleet-{settings['id']}={session.decode()}"}).status_code
+        )
+
+    assert [status(row.digest), status(row.fields["id"])] == [401, 401]
+    assert status(console.first_link.rpartition("=")[2]) == 200
 
 
 def test_other_sites_other_hosts_and_large_requests_are_refused(serve, stranger):
@@ -118,7 +140,7 @@ def test_the_fleet_lists_trouble_first_and_is_searched_filtered_and_paged(serve,
     console, now = serve(store=store), minutes_ago(0)
     for name, label, fields in [
         ("a-well", "walk", {}),
-        ("b-flat", "rest", {"battery": 9, "link": {"via": "chirpstack", "rssi": -97.0, "snr": 7.5}}),
+        ("b-flat", "rest", {"battery": 9, "link": {"via": "chirpstack", "rssi": -97.0}}),
         ("c-dead", "walk", {"status": "offline"}),
         ("d-odd", "unknown", {}),
     ]:
@@ -135,6 +157,7 @@ def test_the_fleet_lists_trouble_first_and_is_searched_filtered_and_paged(serve,
     assert (listed(view="attention", offset=1, limit=1), listed(version="0")) == (["b"], [])
     for method, path in ROUTES:
         assert method != "GET" or console.api.get(path, params={"device": "b-flat"}).status_code == 200, path
+    assert "None" not in console.api.get("/device?device=b-flat").text
     assert console.api.get("/api/history?format=csv&device=a-well").text.splitlines()[1].startswith("a-well,m,")
     console.gateway.announce("offline")
     wait_until(lambda: len(listed(view="silent")) == 4)
