@@ -46,7 +46,7 @@ def demo_console(devices: int, listen: str, say: Say, busy: Busy) -> Iterator[tu
     if devices > MAX_DEVICES:
         raise BitfleetError(f"with --console the demo has at most {MAX_DEVICES} devices, since each gets a history")
     config = Config(listen=listen, broker=BrokerSettings(protocol="3.1.1"))  # amqtt does not speak MQTT 5
-    training = ["--relabel", f"{UNTAUGHT}=", "--false-alarms", "0.02"]
+    training = ["--relabel", f"{UNTAUGHT}=", "--false-alarms", "0.1"]
     with ExitStack() as stack:
         gateway_settings = f'[[lorawan]]\nserver = "{_NETWORK_SERVER}"'
         blob, broker = stack.enter_context(demo_services(training, gateway_settings, say, busy))
@@ -57,7 +57,9 @@ def demo_console(devices: int, listen: str, say: Say, busy: Busy) -> Iterator[tu
             codes = repertoire(model, read_for(model, [RECORDINGS], labelled=True))
             fleet = wearers(devices, codes, now, site.calendar.start_of(site.calendar.day_of(now)))
             _simulate_past(site, served, fleet, now)
-        say(f"The model was not taught the {UNTAUGHT} exercise. Find it under Episodes, label it, and teach it.")
+        learner = next(wearer.name for wearer in fleet if wearer.special_at(now) == UNTAUGHT)
+        say(f"{learner} is doing an exercise that the model was not taught: the {UNTAUGHT}.")
+        say("Find its group under Episodes, label it, and teach it.")
         console, client = stack.enter_context(Console(config, broker).running()), stack.enter_context(connected(broker))
         yield console, lambda seconds: _send_live(client, served, fleet, seconds)
 

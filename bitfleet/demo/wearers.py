@@ -18,7 +18,7 @@ HOUR_S, DAY_S = 3600, 86_400
 _ASKEW = "askew"
 _BOUT_WINDOWS = 25, 50
 _TURNED_AXES = [1, 2, 0, 4, 5, 3]
-_UNFAMILIAR_SHARE = 0.3  # of the untaught and the askew windows, the share that is replayed: the least familiar
+_UNFAMILIAR_SHARE = 0.3  # of the untaught and the askew windows, at most this share is replayed: the least familiar
 
 
 def repertoire(model: Model, data: Dataset) -> dict[str, Codes]:
@@ -27,8 +27,9 @@ def repertoire(model: Model, data: Dataset) -> dict[str, Codes]:
     codes = {str(label): model.encode(data.windows[labels == label]) for label in np.unique(labels)}
     codes[_ASKEW] = model.encode(data.windows[labels == model.classes[0]][..., _TURNED_AXES])
     for name in UNTAUGHT, _ASKEW:
-        by_novelty = np.argsort(np.asarray(model.novelty(codes[name])))[::-1]
-        codes[name] = codes[name][by_novelty[: math.ceil(_UNFAMILIAR_SHARE * len(by_novelty))]]
+        novelty = np.asarray(model.novelty(codes[name]))
+        count = np.clip(np.sum(novelty > 1), 1, math.ceil(_UNFAMILIAR_SHARE * len(novelty)))
+        codes[name] = codes[name][np.argsort(-novelty)[:count]]
     return codes
 
 
@@ -43,12 +44,16 @@ class Wearer:
     special: list[tuple[float, float, str]] = field(default_factory=list)  # the start, end and activity of each
     _routine: list[str] = field(default_factory=list)  # the activity of each of the next windows
 
+    def special_at(self, time: float) -> str | None:
+        return next((name for start, end, name in self.special if start <= time < end), None)
+
     def code_at(self, time: float) -> bytes:
         if not self._routine:
             known = [name for name in self.codes if name not in (UNTAUGHT, _ASKEW)]
             bouts = self.random.permutation(known), self.random.integers(*_BOUT_WINDOWS, len(known))
             self._routine = np.repeat(*bouts).tolist()
-        activity = next((name for start, end, name in self.special if start <= time < end), self._routine.pop())
+        routine = self._routine.pop()
+        activity = self.special_at(time) or routine
         return bytes(self.codes[activity][self.random.integers(len(self.codes[activity]))])
 
 

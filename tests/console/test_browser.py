@@ -184,7 +184,9 @@ def test_in_the_demo_every_page_has_something_and_the_untaught_exercise_can_be_t
             page = visit(link, "phone")
             expect(page.get_by_text("its history is simulated")).to_be_visible()
             go_to(page, "Episodes")
-            page.get_by_label("What was it doing?").first.fill("pendulum")
+            group = page.locator(".group", has_text="watch-03").first
+            expect(group.get_by_role("heading")).to_contain_text("on 3 devices")
+            group.get_by_label("What was it doing?").fill("pendulum")
             page.keyboard.press("Enter")
             page.get_by_role("link", name="Teach from these").click()
             page.get_by_role("button", name="Teach").click()
