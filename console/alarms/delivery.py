@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from sqlalchemy import select
@@ -52,7 +53,7 @@ class Target:
 def read_targets(settings: Sequence[NotifySettings]) -> list[Target]:
     targets = []
     for number, each in enumerate(settings, 1):
-        from apprise import Apprise  # it takes a quarter of the console's memory, so only those who use it pay
+        from apprise import Apprise, OverflowMode  # a quarter of the console's memory, so only its users pay
 
         for library in "apprise", "urllib3", "oauthlib", "requests_oauthlib":  # their logs quote URLs and answers
             logging.getLogger(library).setLevel(logging.CRITICAL + 1)
@@ -60,6 +61,8 @@ def read_targets(settings: Sequence[NotifySettings]) -> list[Target]:
             raise BitfleetError(
                 f"[[notify]] number {number} is not one URL that apprise accepts, such as ntfys://topic"
             )
+        if service[0].overflow_mode == OverflowMode.UPSTREAM:  # a service refuses a message that is too long
+            service[0].overflow_mode = OverflowMode.TRUNCATE
         targets.append(Target(f"{number}. {service[0].service_name}", service))
     return targets
 
@@ -82,25 +85,33 @@ class Delivery:
             self._writes.put(tables.messages, id=message.id, fields=asdict(message))
 
     def run(self, target: Target, stopping: threading.Event) -> None:
-        """Deliver a target's messages in order, until `stopping`."""
+        """Deliver a target's messages, oldest first, until `stopping`."""
         first_s, longest_s = _RETRY_S
         while not stopping.wait(
             min(first_s * 2 ** min(target.failures - 1, 20), longest_s) if target.failures else _POLL_S
         ):
-            if not target.queue:
-                continue
-            message = target.queue[0]
-            with suppress(StoreError):  # so that a restart does not compose it again; but a full disk must be told of
-                self._writes.commit()
-            if target.service.notify(message.body, message.title, message.type, body_format="text"):
-                target.failures, target.delivered = 0, time.time()
-            else:
-                target.failures += 1
-                is_stale = time.time() - message.created > _GIVE_UP_S
-                outcome = "it is a day old, and was dropped" if is_stale else "it will be tried again"
-                self._incidents.incident("not_delivered", f"{target.name} did not take a message; {outcome}")
-                if not is_stale:
-                    continue
+            # The first may be one that the service will never take, so it must not hold up the rest.
             with self._writes.lock:
-                self._writes.delete(tables.messages, id=target.queue.popleft().id)
+                messages = list(islice(target.queue, 2))
+            for message in messages:
+                if self._deliver(target, message):
+                    target.failures, target.delivered = 0, time.time()
+                    break
+            else:
+                target.failures += bool(messages)
+
+    def _deliver(self, target: Target, message: Message) -> bool:
+        """Whether the target took the message. If it did, or the message is too old, that leaves the queue."""
+        with suppress(StoreError):  # so that a restart does not compose it again; but a full disk must be told of
+            self._writes.commit()
+        is_taken = bool(target.service.notify(message.body, message.title, message.type, body_format="text"))
+        is_stale = time.time() - message.created > _GIVE_UP_S
+        if not is_taken:
+            outcome = "it is a day old, and was dropped" if is_stale else "it will be tried again"
+            self._incidents.incident("not_delivered", f"{target.name} did not take a message; {outcome}")
+        if is_taken or is_stale:
+            with self._writes.lock:
+                target.queue.remove(message)
+                self._writes.delete(tables.messages, id=message.id)
                 self._writes.is_urgent = True
+        return is_taken

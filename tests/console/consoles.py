@@ -162,13 +162,17 @@ class ConsoleProcess:
 
 @contextmanager
 def webhook():
-    """A receiver on loopback. It lists in `taken` the messages that it takes, and refuses them while `is_down`."""
+    """A receiver on loopback. It lists in `taken` the messages that it takes, and refuses them while `is_down`.
+
+    Like a chat service, it also refuses a long one, and one with a word that it dislikes.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            message, is_down = json.loads(self.rfile.read(int(self.headers["Content-Length"]))), server.is_down
-            (server.refused if is_down else server.taken).append(message)
-            self.send_response(500 if is_down else 200)
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            is_refused = server.is_down or len(body) > 4500 or b"disliked" in body
+            (server.refused if is_refused else server.taken).append(json.loads(body))
+            self.send_response(500 if is_refused else 200)
             self.end_headers()
             self.wfile.write(self.path.encode())
 

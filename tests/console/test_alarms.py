@@ -1,12 +1,16 @@
 """Alarms and their messages, on a fake clock, and then their delivery to a webhook."""
 
 import logging
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from brokers import wait_until
 from consoles import HOUR, FakeGateway, minutes_ago, webhook
 
 from bitfleet._console.alarms.rules import Rule
+from bitfleet._console.config import NotifySettings
 from bitfleet._console.web import queries
 
 
@@ -242,3 +246,16 @@ def test_a_message_is_tried_again_across_a_restart_and_its_url_stays_secret(serv
     assert "It does not take messages" in page
     assert "1. JSON did not take a message" in caplog.text
     assert "s3cret" not in page + caplog.text
+
+
+def test_a_long_message_is_cut_to_fit_and_one_that_is_refused_holds_up_no_other(rig, stack, monkeypatch):
+    monkeypatch.setattr("bitfleet._console.alarms.delivery._RETRY_S", (0.05, 0.1))
+    receiver, stopping = stack.enter_context(webhook()), threading.Event()
+    rig.restart(notify=(NotifySettings(f"mmost://127.0.0.1:{receiver.server_port}/token"),))
+    delivery = rig.site.delivery
+    for title, body in ("first", "disliked"), ("second", "x" * 9000), ("third", "short"):
+        delivery.send(title, body, "info", time.time())
+    stack.enter_context(ThreadPoolExecutor()).submit(delivery.run, delivery.targets[0], stopping)
+    stack.callback(stopping.set)
+    wait_until(lambda: len(delivery.targets[0].queue) == 1)
+    assert [message["text"].split()[0] for message in receiver.taken] == ["second", "third"]
