@@ -29,6 +29,8 @@ class Inspection:
     gateway_sections: dict[str, int]
     """The size of each section that only the gateway needs."""
     bits: int
+    code: dict[str, int]
+    """The bits of each part of a code. They sum to `bits`."""
     encoder_id: int
     classes: Classes
     window: int
@@ -56,6 +58,8 @@ class Inspection:
     stack_bytes: int
     false_alarms: float | None
     """The share of familiar windows that the novelty threshold was set to flag as unfamiliar."""
+    blind_spots: list[str]
+    """Sentences that say what the model cannot notice."""
 
 
 @takes_options
@@ -72,6 +76,7 @@ def inspect(model: Model | str | Path) -> Inspection:
         sections=sections | {"directory and CRC": size - sum(sections.values())},
         gateway_sections={section.title: len(data) for section, data in gateway_sections(model).items()},
         bits=model.bits,
+        code=_code_parts(model.encoder),
         encoder_id=PayloadCodec(model).encoder_id,
         classes=model.classes,
         window=signal.window,
@@ -90,7 +95,14 @@ def inspect(model: Model | str | Path) -> Inspection:
         window_bytes=window_bytes(model.encoder),
         stack_bytes=STACK_BYTES,
         false_alarms=None if model.exemplars is None else model.exemplars.false_alarms,
+        blind_spots=model.blind_spots(),
     )
+
+
+def _code_parts(encoder: Encoder) -> dict[str, int]:
+    parts = {"features": encoder.bits} if encoder.hyperplanes is None else {"signs": encoder.sign_bits}
+    others = {"quantised projections": encoder.projections, "sensor check": encoder.sensor_check}
+    return parts | {name: part.bits for name, part in others.items() if part is not None}
 
 
 def _kept_measurements(encoder: Encoder) -> dict[str, int]:

@@ -74,6 +74,8 @@ def teach(
         labels = column("labels", labels, len(old_model.classify(codes)))
         groups = None if groups is None else column("groups", groups, len(codes))
     taught = teach_codes(old_model, codes, labels, groups, afresh=afresh, seed=seed)
+    if taught.unsound:
+        note(f"Left out {counted(taught.unsound, 'window')} in which the device reported a fault of its sensor")
     if output is not None:
         if not options.get("drop_classes"):
             _check_keeps_classes(taught.model, Path(output))

@@ -133,9 +133,13 @@ class Reader:
             values[phase::8] = part
         return values
 
+    @property
+    def is_at_end(self) -> bool:
+        return self.at == len(self._data)
+
     def end(self, name: Name) -> None:
         """Check that all the data has been read."""
-        if self.at < len(self._data):
+        if not self.is_at_end:
             raise BlobError(f"{name} has {len(self._data) - self.at} bytes left over")
 
 

@@ -180,11 +180,11 @@ class Device:
         return _MeasuredWindow(samples, bool(saturated[0]), self.measured - 1, self._now_s)
 
     def _should_send(self) -> bool:
-        """With a heartbeat, a window is sent only if its label has changed or the next window would be too late."""
-        schedule, model = self.schedule, self.schedule.model
+        """With a heartbeat, a window is sent only if its label or fault has changed, or the next would be too late."""
+        schedule, encoder = self.schedule, self.schedule.model.encoder
         if not schedule.policy.heartbeat_s:
             return True
-        label = int(model.classify(model.encoder.codes(model.encoder.features(self._batch[0].samples)))[0])
+        label = int(schedule.codec.label_bytes(encoder.codes(encoder.features(self._batch[0].samples)))[0])
         next_window_s = self._now_s + schedule.spacing_s(0, 1) * self.clock_scale
         if self._last_report is not None:
             last_label, last_sent_s = self._last_report

@@ -43,7 +43,7 @@ class Policy:
     period_s: float | None = None
     """The time between frames, which a duty cycle may lengthen. By default every window is measured."""
     heartbeat_s: int = defaults.HEARTBEAT_S
-    """If not 0, the device sends only when the label changes, and at least this often."""
+    """If not 0, the device sends only when the label or the fault changes, and at least this often."""
 
     def __post_init__(self) -> None:
         if self.send is not None and self.send not in FRAME_KINDS:

@@ -93,7 +93,7 @@ def record_trace(schedule: SendSchedule, hardware: Hardware, dataset: Dataset, s
     predictions = [_gateway_classes(schedule, sent.frame) for sent in frames]
     first_windows = [sent.windows.start for sent in frames]
     correct = [
-        np.sum(predicted == truth[first : first + len(predicted)])
+        np.sum((predicted == truth[first : first + len(predicted)]) & (predicted >= 0))
         for predicted, first in zip(predictions, first_windows, strict=True)
     ]
     true_counts = [np.bincount(part + 1, minlength=len(classes) + 1)[1:] for part in np.split(truth, first_windows[1:])]
@@ -126,8 +126,8 @@ def _choose_windows(schedule: SendSchedule, n_windows: int) -> Ints:
 
 
 def _gateway_classes(schedule: SendSchedule, packed: bytes) -> Ints:
-    """The class that a gateway gives each window of a frame."""
+    """The class that a gateway gives each window of a frame, or -1 if the device sent a fault instead."""
     frame = parse_frame(packed)
     if frame.kind == FrameKind.LABEL:
-        return np.frombuffer(frame.body, np.uint8)
+        return np.where(schedule.codec.label_faults(frame), -1, list(frame.body))
     return schedule.model.classify(schedule.codec.codes(frame))

@@ -14,6 +14,8 @@ def inspect(model: ModelPath, as_json: JsonFlag = False) -> None:
         emit(vars(info))
         return
     say(f"Encoder {info.encoder_id:#06x}: {info.features} features, {info.bits} bits per window")
+    if len(info.code) > 1:
+        say("Bits: " + ", ".join(f"{count} of {part}" for part, count in info.code.items()))
     rate = f" at {info.rate_hz:g} Hz" if info.rate_hz else ""
     windows = "one row per example" if info.window == 1 else f"windows of {info.window} samples{rate}, hop {info.hop}"
     say(f"Input: {len(info.ranges)} channels, {windows}")
@@ -41,3 +43,5 @@ def inspect(model: ModelPath, as_json: JsonFlag = False) -> None:
         say(f"Only on the gateway: {sizes} bytes")
     if info.false_alarms is not None:
         say(f"Novelty: set for {info.false_alarms:.1%} false alarms")
+    for sentence in info.blind_spots:
+        say(sentence)

@@ -22,6 +22,9 @@ class ModelKeywords(TypedDict, total=False):
     ]
     ram: Annotated[int | str | None, Help("Budget", "SIZE", "At most this much RAM on the device, besides the stack.")]
     compact: Annotated[bool | None, Help("Budget", None, "Add a codebook, for shorter frames.")]
+    no_sensor_check: Annotated[
+        bool | None, Help("Budget", None, "Leave out the check for a broken sensor, which takes a few bits and bytes.")
+    ]
     method: Annotated[Method | None, Help("Method", None, "The classifier. Default: tuned tables.")]
     sensing: Annotated[
         Sensing | None,

@@ -14,7 +14,7 @@ MAX_BYTES = 1 << 30
 
 def image(model: Model, *, classifier: bool = True) -> bytes:
     """The device image, which is what a device keeps in flash. Without the classifier it can encode but not label."""
-    left_out = () if classifier else (Section.CLASSES, Section.CLASSIFIER)
+    left_out = () if classifier else (Section.CLASSES, Section.CLASSIFIER, Section.EXCUSED_CAUSES)
     sections = {section: data for section, data in device_sections(model).items() if section not in left_out}
     return join(sections, 1 + needs_version_2(model.encoder))
 

@@ -27,6 +27,7 @@ class Section(IntEnum):
     CLASSES = 6
     CLASSIFIER = 7
     CHANNELS = 8
+    EXCUSED_CAUSES = 9
     AMPLITUDE_QUANTILES = 16
     EARLIER_CLASSES = 17
     EXEMPLARS = 18

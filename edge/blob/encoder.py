@@ -1,7 +1,6 @@
 """The sections that make up an encoder: signal, front end and hyperplanes."""
 
 from enum import IntFlag
-from itertools import chain
 
 import numpy as np
 
@@ -31,10 +30,8 @@ POOLS = Key("a measurement's feature")
 GAINS = Key("a feature's gain")
 SHIFTS = Key("a feature's shift")
 CENTRES = Key("a feature's centre")
-# Each of these has a key for the wide hyperplanes, and one for the narrow ones.
-WEIGHTS_FORM = Key("the weights' form"), Key("the narrow hyperplanes' form")
-MASK = Key("the weights' mask"), Key("the narrow hyperplanes' mask")
-WEIGHTS = Key("a weight"), Key("a narrow hyperplane's weight")
+MASK = Key("the weights' mask")
+WEIGHTS = Key("a weight")
 THRESHOLDS_SHIFT = Key("the thresholds' shift")
 THRESHOLDS = Key("a threshold")
 
@@ -51,13 +48,13 @@ class WeightsForm(IntFlag):
     ODD = 1  # a stored value v is the weight 2v + 1
     MASKED = 2  # a bit for each weight says whether it is stored or is 0
     SEEDED = 4
-    SPLIT = 8  # narrow hyperplanes follow
-    CLIPPED = 16  # a limit follows
+    CLIPPED = 8  # a limit follows
 
 
 def needs_version_2(encoder: Encoder) -> bool:
     has_new_block = any(isinstance(block, Octaves | Filters) for block in encoder.front_end.config.blocks)
-    return has_new_block or (encoder.hyperplanes is not None and bool(_form_fields(encoder.hyperplanes)))
+    is_clipped = encoder.hyperplanes is not None and encoder.hyperplanes.limit < features.FEATURE_LIMIT
+    return has_new_block or is_clipped or encoder.projections is not None or encoder.sensor_check is not None
 
 
 def write_signal(writer: Writer, signal: Signal) -> None:
@@ -126,8 +123,7 @@ def write_hyperplanes(writer: Writer, planes: Hyperplanes) -> None:
         for value in WeightsForm.SEEDED, planes.seed, planes.dither:
             writer.uint(value)
         return
-    for packed in _packed_parts(planes):
-        writer.data += packed
+    writer.data += _shortest_weights(planes)
     writer.uint(shift := thresholds_shift(planes))
     writer.array(planes.thresholds >> shift)
 
@@ -138,31 +134,22 @@ def thresholds_shift(planes: Hyperplanes) -> int:
     return min(max((set_bits & -set_bits).bit_length() - 1, 0), 30)
 
 
-def stored_forms(planes: Hyperplanes) -> list[WeightsForm]:
-    """The form in which a blob stores each of the `parts`."""
-    return [WeightsForm.SEEDED] if planes.seed is not None else [WeightsForm(each[0]) for each in _packed_parts(planes)]
+def stored_form(planes: Hyperplanes) -> WeightsForm:
+    """The form in which a blob stores the weights."""
+    return WeightsForm.SEEDED if planes.seed is not None else WeightsForm(_shortest_weights(planes)[0])
 
 
-def _packed_parts(planes: Hyperplanes) -> list[bytearray]:
-    return [
-        min((_pack_weights(part, fields, masked) for masked in (False, True)), key=len)
-        for part, fields in zip(planes.parts, (_form_fields(planes), {}), strict=False)
-    ]
+def _shortest_weights(planes: Hyperplanes) -> bytearray:
+    return min((_pack_weights(planes.weights, planes.limit, masked) for masked in (False, True)), key=len)
 
 
-def _form_fields(planes: Hyperplanes) -> dict[WeightsForm, tuple[int, ...]]:
-    """The flags that only version 2 has, each with the fields that follow the form."""
-    split = {WeightsForm.SPLIT: planes.narrow} if any(planes.narrow) else {}
-    return split | ({WeightsForm.CLIPPED: (planes.limit,)} if planes.limit < features.FEATURE_LIMIT else {})
-
-
-def _pack_weights(weights: Ints, fields: dict[WeightsForm, tuple[int, ...]], masked: bool) -> bytearray:
+def _pack_weights(weights: Ints, limit: int, masked: bool) -> bytearray:
     writer = Writer()
     stored = weights[weights != 0] if masked else weights
-    odd = bool((stored & 1).all())
-    writer.uint(WeightsForm.ODD * odd + WeightsForm.MASKED * masked + sum(fields))
-    for value in chain(*fields.values()):
-        writer.uint(value)
+    odd, clipped = bool((stored & 1).all()), limit < features.FEATURE_LIMIT
+    writer.uint(WeightsForm.ODD * odd + WeightsForm.MASKED * masked + WeightsForm.CLIPPED * clipped)
+    if clipped:
+        writer.uint(limit)
     if masked:
         writer.array(weights != 0)
     writer.array(stored >> int(odd))
@@ -171,31 +158,20 @@ def _pack_weights(weights: Ints, fields: dict[WeightsForm, tuple[int, ...]], mas
 
 def read_hyperplanes(reader: Reader, n_features: int) -> Hyperplanes:
     bits = reader.uint("the number of bits", 1, min(hyperplanes.MAX_BITS, hyperplanes.MAX_WEIGHTS // n_features))
-    form = WeightsForm(reader.uint(WEIGHTS_FORM[0], 0, ~WeightsForm.SEEDED))
+    form = WeightsForm(reader.uint("the weights' form", 0, ~WeightsForm.SEEDED))
     if WeightsForm.SEEDED in form:
         if form != WeightsForm.SEEDED:
             raise BlobError("seeded weights take no other flag")
         seed, dither = reader.uint("the seed"), reader.uint("the dither", 0, hyperplanes.MAX_DITHER)
         return Hyperplanes.seeded(bits, n_features, seed, dither)
-    weights, narrow = np.zeros((bits, n_features), np.int32), (0, 0)
-    if WeightsForm.SPLIT in form:
-        narrow = reader.uint("the narrow hyperplanes", 1, bits - 1), reader.uint("their features", 1, n_features)
-    limit = features.FEATURE_LIMIT
+    weights, limit = np.zeros((bits, n_features), np.int32), features.FEATURE_LIMIT
     if WeightsForm.CLIPPED in form:
         limit = reader.uint("the features' limit", 1, limit - 1)
-    _read_weights(reader, 0, form, weights[: bits - narrow[0]])
-    if WeightsForm.SPLIT in form:
-        form = WeightsForm(reader.uint(WEIGHTS_FORM[1], 0, WeightsForm.MASKED | WeightsForm.ODD))
-        _read_weights(reader, 1, form, weights[bits - narrow[0] :, : narrow[1]])
-    shift = reader.uint(THRESHOLDS_SHIFT, 0, 30)
-    thresholds = reader.array(THRESHOLDS, bits, -(1 << 31) >> shift, (1 << 31) - 1 >> shift) << shift
-    return Hyperplanes(weights, thresholds, narrow=narrow, limit=limit)
-
-
-def _read_weights(reader: Reader, part: int, form: WeightsForm, weights: Ints) -> None:
-    """Fill in the weights of the wide or of the narrow hyperplanes."""
     odd, mask = int(WeightsForm.ODD in form), np.ones(weights.shape, np.bool_)
     if WeightsForm.MASKED in form:
-        mask = reader.array(MASK[part], weights.size, 0, 1, np.bool_).reshape(weights.shape)
-    stored = reader.array(WEIGHTS[part], mask.sum(), -hyperplanes.MAX_WEIGHT >> odd, hyperplanes.MAX_WEIGHT >> odd)
+        mask = reader.array(MASK, weights.size, 0, 1, np.bool_).reshape(weights.shape)
+    stored = reader.array(WEIGHTS, mask.sum(), -hyperplanes.MAX_WEIGHT >> odd, hyperplanes.MAX_WEIGHT >> odd)
     weights[mask] = (stored << odd) + odd
+    shift = reader.uint(THRESHOLDS_SHIFT, 0, 30)
+    thresholds = reader.array(THRESHOLDS, bits, -(1 << 31) >> shift, (1 << 31) - 1 >> shift) << shift
+    return Hyperplanes(weights, thresholds, limit=limit)

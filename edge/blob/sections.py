@@ -8,15 +8,14 @@ import numpy as np
 
 from bitfleet._edge.arrays import Floats
 from bitfleet._edge.blob import names
+from bitfleet._edge.blob.code import read_code, read_excused, write_code
 from bitfleet._edge.blob.codebook import read_codebook, write_codebook
 from bitfleet._edge.blob.container import Section
 from bitfleet._edge.blob.durations import read_durations, write_durations
 from bitfleet._edge.blob.encoder import (
     read_front_end,
-    read_hyperplanes,
     read_signal,
     write_front_end,
-    write_hyperplanes,
     write_signal,
 )
 from bitfleet._edge.blob.exemplars import read_exemplars, write_exemplars
@@ -49,7 +48,7 @@ def encoder_sections(encoder: Encoder) -> dict[Section, bytes]:
             Section.SIGNAL: (write_signal, encoder.signal),
             Section.FRONT_END: (write_front_end, encoder.front_end),
             Section.LANDMARKS: (write_landmarks, encoder.landmarks),
-            Section.HYPERPLANES: (write_hyperplanes, encoder.hyperplanes),
+            Section.HYPERPLANES: (write_code, None if encoder.hyperplanes is None else encoder),
         }
     )
 
@@ -61,6 +60,7 @@ def device_sections(model: Model) -> dict[Section, bytes]:
             Section.CLASSES: (names.write_classes, model.classes),
             Section.CLASSIFIER: (write_tree, model.tree),
             Section.CHANNELS: (names.write_names, model.encoder.signal.channels or None),
+            Section.EXCUSED_CAUSES: (Writer.array, model.excused),
         }
     )
 
@@ -93,10 +93,12 @@ def read_model(sections: Mapping[Section, memoryview]) -> Model:
     signal = replace(signal, channels=optional(Section.CHANNELS, names.read_names, signal.n_channels) or ())
     front_end = required(Section.FRONT_END, read_front_end, signal)
     encoder = Encoder(signal, front_end, None, optional(Section.LANDMARKS, read_landmarks, len(front_end)))
-    encoder = replace(encoder, hyperplanes=optional(Section.HYPERPLANES, read_hyperplanes, encoder.n_features))
+    encoder = optional(Section.HYPERPLANES, read_code, encoder) or encoder
     if Section.CLASSIFIER not in sections:
         raise BlobError("it holds only an encoder, for a device; use the .bfm that it was exported from")
     classes = required(Section.CLASSES, names.read_classes)
+    if len(classes) > encoder.max_classes:
+        raise BlobError(f"with its sensor check it can have {encoder.max_classes} classes, not {len(classes)}")
     model = Model(
         encoder,
         classes,
@@ -107,6 +109,7 @@ def read_model(sections: Mapping[Section, memoryview]) -> Model:
         optional(Section.EARLIER_CLASSES, names.read_earlier_classes) or (),
         durations=optional(Section.DURATIONS, read_durations, classes) or {},
         profile=optional(Section.PROFILE, read_profile, signal),
+        excused=optional(Section.EXCUSED_CAUSES, read_excused, encoder, len(classes)),
     )
     # A device computes frame ids from the stored bytes, and the gateway from the bytes that it would write for the same
     # model, so the two must be equal.

@@ -16,12 +16,15 @@ from bitfleet._edge.inference.borders import NodeKind, standard_form
 from bitfleet._edge.inference.encoder import Encoder
 from bitfleet._edge.inference.features import FEATURE_LIMIT, FrontEnd
 from bitfleet._edge.inference.model import Classes
+from bitfleet._edge.inference.sensor_check import DETECTED, MAX_OCTAVES
 from bitfleet._edge.inference.tables import MAX_BIAS, MAX_WIDTH, Tables
 
 THRESHOLD_BITS = 11
 """Learnt thresholds are quantised to this many bits."""
 BIAS_BITS = 8
 """The biases of tuned tables are clipped to this many bits."""
+DETECTOR_WEIGHT_BITS = 6
+"""The weights of a sensor check's detectors are quantised to this many bits."""
 MAX_NARROW_WIDTH = 8
 """The most taps that a narrow table has."""
 
@@ -29,6 +32,9 @@ MAX_NARROW_WIDTH = 8
 _HYPERPLANES_HEADER, _UNIFORM_TABLES_HEADER = 16, 20
 _NARROW_TABLES_HEADER, _SPARSE_TABLES_HEADER = 24, 48
 _CODEBOOK_HEADER = 12  # with its entry in the directory
+_PROJECTIONS_HEADER, _SENSOR_CHECK_HEADER = 20, 6
+_DETECTORS_HEADER = 20  # with their thresholds
+_EXCUSED_HEADER = 6  # with its entry in the directory
 _CONTAINER_HEADER = 9  # the magic, the version, the count of sections and the CRC
 _NODE_HEADER = 13  # with the node's share of the count of nodes
 _WEIGHTS_HEADER, _CONSTANTS_HEADER = 4, 6  # the base and width of a border's arrays
@@ -78,6 +84,24 @@ def hyperplanes_bytes(bits: int, features: int, weight_bits: int, density: float
     # A stump's threshold must be exact, and all thresholds are stored at one precision.
     threshold_bits = (2 * FEATURE_LIMIT * features).bit_length() + weight_bits + 1 if stumps else THRESHOLD_BITS
     return _HYPERPLANES_HEADER + mask + whole_bytes(weights * weight_bits) + whole_bytes(bits * threshold_bits)
+
+
+def projections_bytes(rows: int, features: int, values: int, width: int) -> int:
+    """The size of quantised projections with 4-bit weights."""
+    range_bits = (2 * 8 * FEATURE_LIMIT * features).bit_length()
+    arrays = 4 * rows * features, range_bits * (rows - values + 1), (range_bits + 7) * values * ((1 << width) - 1)
+    return _PROJECTIONS_HEADER + sum(map(whole_bytes, arrays))
+
+
+def sensor_check_bytes(channels: int, features: int, terms: int) -> int:
+    """The size of a sensor check whose detectors have this many terms each, or which has none."""
+    input_bits, n_terms = (features + 2 * channels - 1).bit_length(), len(DETECTED) * terms
+    detectors = _DETECTORS_HEADER + whole_bytes(n_terms * input_bits) + whole_bytes(n_terms * DETECTOR_WEIGHT_BITS)
+    return _SENSOR_CHECK_HEADER + 2 * whole_bytes(channels * MAX_OCTAVES.bit_length()) + detectors * bool(terms)
+
+
+def excused_bytes(n_classes: int) -> int:
+    return _EXCUSED_HEADER + n_classes
 
 
 def codebook_bytes(rows: int, bits: int) -> int:

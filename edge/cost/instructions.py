@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from bitfleet._edge.arrays import Ints
-from bitfleet._edge.blob.encoder import WeightsForm, stored_forms, thresholds_shift
+from bitfleet._edge.blob.encoder import WeightsForm, stored_form, thresholds_shift
 from bitfleet._edge.inference.blocks import Octaves
 from bitfleet._edge.inference.borders import Partitions
 from bitfleet._edge.inference.encoder import Encoder
@@ -39,6 +39,9 @@ _PER_DENSE_ROW, _PER_DENSE_INPUT, _PER_GROUP, _PER_WORD, _PER_FOUR_WEIGHTS = 15.
 _PER_MASKED_ROW, _PER_MASK_READ, _PER_FLAGGED_READ, _PER_STORED_WEIGHT, _PER_STORED_BIT = 10.8, 42, 15.8, 24, 0.7
 _PER_CLIPPED_INPUT = 11.7
 _PER_SEEDED_WEIGHT, _PER_SEEDED_BIT = 46, 73
+# on quantised projections and the sensor check,
+_PER_PROJECTIONS, _PER_PROJECTED_VALUE, _PER_EDGE, _PER_APPENDED_BIT = 40, 25, 45, 24
+_PER_CHECK, _PER_CHECKED_CHANNEL, _PER_SKIPPED_CHANNEL, _PER_CHECKED_SAMPLE, _PER_TERM = 150, 190, 55, 7.5, 90
 # on classifiers,
 _PER_TABLE_SET, _PER_CLASS = 116, 53
 _PER_TABLE, _PER_TAP_READ, _PER_TAP, _PER_CELL_READ, _PER_CELL = 65, 54, 18.3, 45, 8.8
@@ -100,7 +103,25 @@ def feature_instructions(encoder: Encoder) -> float:
     if (octaves := config.block(Octaves)).levels:  # the work charges for the channels that are read
         unread = sum(octaves.streamed) - int(encoder.channels_read.sum())
         measuring += unread * octaves.channel_instructions(signal.window, signal.hop)
+    if (check := encoder.sensor_check) is not None:
+        length = octaves.remaining(signal.window)
+        count += sensor_check_instructions(
+            signal.n_channels, int(np.count_nonzero(check.highs)), length, check.inputs.size
+        )
     return count + measuring + sum(block.fixed_instructions(signal.n_channels) for block in config.blocks)
+
+
+def sensor_check_instructions(n_channels: int, n_checked: int, length: int, n_terms: int) -> float:
+    """The cost of checking channels of `length` stored values, with so many terms in all the detectors together."""
+    channels = _PER_SKIPPED_CHANNEL * (n_channels - n_checked)
+    return (
+        _PER_CHECK + channels + n_checked * (_PER_CHECKED_CHANNEL + _PER_CHECKED_SAMPLE * length) + _PER_TERM * n_terms
+    )
+
+
+def fault_instructions(bits: int) -> float:
+    """The cost of adding a fault number of this width to a code, which may make that a byte longer."""
+    return _PER_APPENDED_BIT * bits + _PER_CODE_BYTE
 
 
 def code_instructions(encoder: Encoder) -> float:
@@ -111,16 +132,21 @@ def code_instructions(encoder: Encoder) -> float:
     if planes.seed is not None:
         return count + _PER_SEEDED_BIT * len(planes) + _PER_SEEDED_WEIGHT * planes.weights.size
     count += _long_reads(planes.thresholds >> thresholds_shift(planes)) * len(planes)
-    for part, form in zip(planes.parts, stored_forms(planes), strict=True):
-        (bits, n_features), odd = part.shape, int(WeightsForm.ODD in form)
-        if WeightsForm.MASKED in form:
-            flagged = np.count_nonzero(np.add.reduceat(part != 0, np.arange(0, n_features, _READ_BITS), axis=1))
-            stored = part[part != 0] >> odd
-            count += _masked_instructions(bits, n_features, int(flagged), len(stored), _width(stored))
-            count += _PER_CLIPPED_INPUT * n_features * (WeightsForm.CLIPPED in form)
-        else:
-            count += _dense_instructions(bits, n_features, _width(part >> odd))
-    return count
+    weights, form = planes.weights, stored_form(planes)
+    (bits, n_features), odd = weights.shape, int(WeightsForm.ODD in form)
+    if WeightsForm.MASKED in form:
+        flagged = np.count_nonzero(np.add.reduceat(weights != 0, np.arange(0, n_features, _READ_BITS), axis=1))
+        stored = weights[weights != 0] >> odd
+        count += _masked_instructions(bits, n_features, int(flagged), len(stored), _width(stored))
+        count += _PER_CLIPPED_INPUT * n_features * (WeightsForm.CLIPPED in form)
+    else:
+        count += _dense_instructions(bits, n_features, _width(weights >> odd))
+    if (values := encoder.projections) is not None:
+        rows, n_inputs = values.weights.shape
+        count += _PER_PROJECTIONS + _dense_instructions(rows, n_inputs, _width(values.weights))
+        count += _long_reads(values.centres) * len(values.centres) + _PER_APPENDED_BIT * values.bits
+        count += (_PER_EDGE + _long_reads(values.edges)) * values.edges.size + _PER_PROJECTED_VALUE * len(values)
+    return count + (0 if encoder.sensor_check is None else fault_instructions(encoder.sensor_check.bits))
 
 
 def hyperplanes_instructions(bits: int, n_features: int, density: float, weight_bits: int = 4) -> float:

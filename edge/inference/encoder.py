@@ -6,12 +6,15 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bitfleet._edge.arrays import Codes, Features, Flags, Samples
-from bitfleet._edge.inference.blocks import Octaves
+from bitfleet._edge.arrays import Codes, Features, Flags, Ints, Samples
+from bitfleet._edge.inference.blocks import Filters, Octaves
 from bitfleet._edge.inference.features import FrontEnd
 from bitfleet._edge.inference.hyperplanes import Hyperplanes
 from bitfleet._edge.inference.landmarks import Landmarks
+from bitfleet._edge.inference.projections import Projections
+from bitfleet._edge.inference.sensor_check import SensorCheck
 from bitfleet._edge.inference.signal import Signal
+from bitfleet._edge.inference.tables import MAX_CLASSES
 from bitfleet._edge.kernels.parallel import in_chunks
 
 _CHUNK_VALUES = 1 << 18  # small enough that a chunk's samples and measurements stay in the processor's cache
@@ -25,14 +28,35 @@ class Encoder:
     """None for `--sensing none`: a code is then the features themselves, as little-endian int16."""
     landmarks: Landmarks | None = None
     """If present, the features are the distances from the front end's output to these landmarks."""
+    projections: Projections | None = None
+    """If present, their values follow the hyperplanes' signs in the code."""
+    sensor_check: SensorCheck | None = None
+    """If present, its fault number is the last feature, which no hyperplane weighs, and the end of the code."""
 
     @property
     def n_features(self) -> int:
-        return len(self.front_end if self.landmarks is None else self.landmarks)
+        return len(self.front_end if self.landmarks is None else self.landmarks) + (self.sensor_check is not None)
 
     @property
+    def n_general_features(self) -> int:
+        """How many of the first features are not filters', which are chosen for the known classes alone."""
+        kept, n_filters = self.front_end.kept, self.front_end.config.block(Filters).count(self.signal.n_channels)
+        return self.n_features - (self.sensor_check is not None) - int(kept[len(kept) - n_filters :].sum())
+
+    @property
+    def sign_bits(self) -> int:
+        return 0 if self.hyperplanes is None else len(self.hyperplanes)
+
+    @cached_property
     def bits(self) -> int:
-        return 16 * self.n_features if self.hyperplanes is None else len(self.hyperplanes)
+        if self.hyperplanes is None:
+            return 16 * self.n_features
+        return self.sign_bits + sum(part.bits for part in (self.projections, self.sensor_check) if part is not None)
+
+    @property
+    def max_classes(self) -> int:
+        """A label frame has one byte for a window, which names either a class or a fault."""
+        return MAX_CLASSES - (0 if self.sensor_check is None else self.sensor_check.max_fault)
 
     @property
     def code_bytes(self) -> int:
@@ -56,12 +80,29 @@ class Encoder:
 
     def features(self, samples: Samples) -> Features:
         features = self.front_end.features(samples)
+        if self.sensor_check is not None:
+            return self.sensor_check.appended(features, samples, self.front_end.config.block(Octaves))
         return features if self.landmarks is None else self.landmarks.distances(features)
 
     def codes(self, features: Features) -> Codes:
         if self.hyperplanes is None:
             return np.ascontiguousarray(features, "<i2").view(np.uint8)
-        return self.hyperplanes.codes(features)
+        codes = self.hyperplanes.codes(features, self.code_bytes)
+        if self.projections is not None:
+            self.projections.write(features, codes, self.sign_bits)
+        if (check := self.sensor_check) is not None:
+            at, bit = divmod(self.bits - check.bits, 8)
+            shifted = np.minimum(features[:, -1].astype(np.uint16), check.max_fault) << bit
+            codes[:, at:] |= shifted.astype("<u2")[:, None].view(np.uint8)[:, : self.code_bytes - at]
+        return codes
+
+    def faults(self, codes: Codes) -> Ints:
+        """The fault number in each code, which is 0 if there is no sensor check."""
+        if (check := self.sensor_check) is None:
+            return np.zeros(len(codes), np.int16)
+        at, bit = divmod(self.bits - check.bits, 8)
+        word = codes[:, at] | codes[:, -1].astype(np.int32) << 8  # a number spans one byte or two
+        return np.asarray(np.minimum(word >> bit & (1 << check.bits) - 1, check.max_fault), np.int16)
 
     def encode(self, windows: ArrayLike) -> tuple[Codes, Flags]:
         """Encode windows that are in physical units. Returns their codes, and which of them saturated."""

@@ -24,10 +24,8 @@ class Hyperplanes:
     seed: int | None = None
     """Set if `seeded` generated the weights. A blob then stores only the seed and the dither."""
     dither: int = 0
-    narrow: tuple[int, int] = 0, 0
-    """(bits, features): so many of the last hyperplanes weigh only so many of the first features."""
     limit: int = FEATURE_LIMIT
-    """The other hyperplanes see each feature clipped to this magnitude, so that one outlier cannot decide a bit."""
+    """The hyperplanes see each feature clipped to this magnitude, so that one outlier cannot decide a bit."""
 
     @classmethod
     def seeded(cls, bits: int, n_features: int, seed: int, dither: int = 0) -> "Hyperplanes":
@@ -41,26 +39,20 @@ class Hyperplanes:
     def __len__(self) -> int:
         return len(self.thresholds)
 
-    @property
-    def parts(self) -> list[Ints]:
-        """The weights as they are stored: those of the wide hyperplanes, and then those of any narrow ones."""
-        bits, n_features = self.narrow
-        return [self.weights[:-bits], self.weights[-bits:, :n_features]] if bits else [self.weights]
-
     @cached_property
-    def _layout(self) -> tuple[Ints, Ints, Ints]:
-        """The transposed weights of the wide and the narrow hyperplanes, and the thresholds.
+    def _layout(self) -> tuple[Ints, Ints]:
+        """The weights and the thresholds, with added hyperplanes that fill the last byte and give the bit 0."""
+        thresholds = np.pad(self.thresholds, (0, -len(self) % 8), constant_values=1)
+        return transposed(self.weights), thresholds.astype(np.int32)
 
-        They are padded for SIMD to multiples of 32 hyperplanes and 4 features. Added hyperplanes give the bit 0.
-        """
-        wide, narrow = (
-            np.ascontiguousarray(np.pad(part, ((0, -len(part) % 32), (0, -part.shape[1] % 4))).T, np.int16)
-            for part in [*self.parts, self.weights[:0, :0]][:2]
-        )
-        return wide, narrow, np.pad(self.thresholds, (0, -len(self) % 8), constant_values=1).astype(np.int32)
+    def codes(self, features: Features, code_bytes: int = 0) -> Codes:
+        """The signs. If they need fewer than `code_bytes`, zeros follow."""
+        return _signs(np.ascontiguousarray(features), *self._layout, self.limit, max(code_bytes, (len(self) + 7) // 8))
 
-    def codes(self, features: Features) -> Codes:
-        return _signs(np.ascontiguousarray(features), *self._layout, len(self) - self.narrow[0], self.limit)
+
+def transposed(weights: Ints) -> Ints:
+    """Weights as `project` takes them: padded with zeros for SIMD, to multiples of 4 features and 32 rows."""
+    return np.ascontiguousarray(np.pad(weights, ((0, -len(weights) % 32), (0, -weights.shape[1] % 4))).T, np.int16)
 
 
 def _gaussian_integers(seed: int, count: int) -> Ints:
@@ -74,7 +66,7 @@ def _gaussian_integers(seed: int, count: int) -> Ints:
 
 
 @kernel
-def _project(features: Features, limit: int, weights: Ints, inputs: Features, sums: Ints) -> None:
+def project(features: Features, limit: int, weights: Ints, inputs: Features, sums: Ints) -> None:
     """Fill the first `sums` with the projections of one window's features. `inputs` is working space."""
     for i in range(min(len(features), len(weights))):
         inputs[i] = min(max(features[i], -limit), limit)
@@ -88,14 +80,12 @@ def _project(features: Features, limit: int, weights: Ints, inputs: Features, su
 
 
 @kernel
-def _signs(features: Features, wide: Ints, narrow: Ints, thresholds: Ints, n_wide: int, limit: int) -> Codes:
-    codes = np.empty((len(features), len(thresholds) // 8), np.uint8)
-    sums, inputs = np.zeros(len(thresholds) + 32, np.int32), np.zeros(len(wide), np.int16)
-    narrow_sums = sums[n_wide:]
+def _signs(features: Features, weights: Ints, thresholds: Ints, limit: int, code_bytes: int) -> Codes:
+    codes = np.zeros((len(features), code_bytes), np.uint8)
+    sums, inputs = np.zeros(weights.shape[1], np.int32), np.zeros(len(weights), np.int16)
     for row in range(len(features)):
-        _project(features[row], limit, wide, inputs, sums)
-        _project(features[row], FEATURE_LIMIT, narrow, inputs, narrow_sums)
-        for at in range(codes.shape[1]):
+        project(features[row], limit, weights, inputs, sums)
+        for at in range(len(thresholds) // 8):
             byte = 0
             for bit in range(8):
                 byte |= int(sums[8 * at + bit] >= thresholds[8 * at + bit]) << bit

@@ -13,6 +13,8 @@ from bitfleet._edge.arrays import Array, Codes, Floats, Ints
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.evaluation.profile import Profile
 from bitfleet._edge.inference.durations import Durations
+from bitfleet._edge.inference import dead_codes, sensor_check
+from bitfleet._edge.inference.blind_spots import blind_spots
 from bitfleet._edge.inference.encoder import Encoder
 from bitfleet._edge.inference.features import FEATURE_LIMIT
 from bitfleet._edge.inference.novelty import Exemplars
@@ -24,6 +26,10 @@ Classes: TypeAlias = tuple[Label, ...]
 
 UNKNOWN, UNFAMILIAR = "unknown", "unfamiliar"
 
+FAULT_NOVELTY = 10.0
+"""The novelty of a window with a fault."""
+
+_SIGN_WEIGHT = 0.5  # in an embedding, beside values whose steps are about a standard deviation within a class
 _BYTE = np.dtype(np.uint8)
 
 
@@ -39,7 +45,7 @@ class Model:
     tree: Tree
     codebook: Codebook | None = None
     exemplars: Exemplars | None = None
-    """Labelled codes, for novelty and teaching. This field and those below are not in the device image."""
+    """Labelled codes, for novelty and teaching. This field and the next four are not in the device image."""
     amplitude_quantiles: Floats | None = None
     """Quantiles of the training windows' amplitudes, used to detect data in other units."""
     earlier_classes: tuple[Classes, ...] = ()
@@ -48,6 +54,8 @@ class Model:
     """How long each class lasted in the training recordings."""
     profile: Profile | None = None
     """A summary of the raw training windows, against which `check_sensor` holds a new board."""
+    excused: Ints | None = None
+    """For each class, a mask with a bit for each `Cause` that is usual in it, and so no fault. It is in the image."""
 
     def __repr__(self) -> str:
         return f"<bitfleet.Model: {self.bits} bits, classes {list(self.classes)}>"
@@ -89,34 +97,54 @@ class Model:
         return self.tree.probabilities(self._checked(codes))
 
     def novelty(self, codes: ArrayLike) -> Floats | None:
-        """Each code's anomaly score, where over 1 is unfamiliar.
+        """Each code's anomaly score, where over 1 is unfamiliar. It is `FAULT_NOVELTY` for a window with a fault.
 
         None for a bare device image, which has no exemplars.
         """
-        return None if self.exemplars is None else self.exemplars.novelty(self._checked(codes))
+        if self.exemplars is None:
+            return None
+        checked = self._checked(codes)
+        return np.where(self._faults(checked), FAULT_NOVELTY, self.exemplars.novelty(checked))
 
     def faults(self, codes: ArrayLike) -> Ints:
         """0 for each sound window, and otherwise a number that `fault_text` explains."""
-        return np.zeros(len(self._checked(codes)), np.uint8)
+        return self._faults(self._checked(codes))
 
     def fault_text(self, fault: int) -> str:
         """The likely cause of a fault, as a device's status gives it."""
-        return "its sensor gives readings unlike any in training; check its wiring and its range"
+        if (check := self.encoder.sensor_check) is None:
+            return dead_codes.TEXTS.get(fault, sensor_check.UNSOUND)
+        return check.text(int(fault), self.encoder.signal)
 
     def blind_spots(self) -> list[str]:
         """Sentences that say what this model cannot notice."""
-        return ["It has no check of the sensor, so a broken one may get a familiar label."]
+        return list(blind_spots(self.encoder, self._dead_codes, has_exemplars=self.exemplars is not None))
+
+    def embedding(self, codes: ArrayLike) -> Floats:
+        """A vector for each code, such that similar windows are near each other in Euclidean distance."""
+        encoder, checked = self.encoder, self._checked(codes)
+        if encoder.hyperplanes is None:
+            return checked.view("<i2").astype(np.float32)
+        signs = np.unpackbits(checked, axis=1, count=encoder.sign_bits, bitorder="little").astype(np.float32)
+        if encoder.projections is None:
+            return signs
+        return np.hstack([signs * _SIGN_WEIGHT, encoder.projections.values(checked, encoder.sign_bits)])
+
+    @cached_property
+    def detects_anomalies(self) -> bool:
+        """Whether the model has one class, or was trained on one and then taught others."""
+        return len(self.classes) == 1 or (self.exemplars is not None and len(self.exemplars.trained_labels) == 1)
 
     def labels(self, indices: Ints, novelty: Floats | None = None) -> Array:
-        """The classes at these indices. A one-class model gives `unfamiliar_label` where the novelty is over 1."""
-        if len(self.classes) == 1 and novelty is not None:
-            return np.array([*self.classes, self.unfamiliar_label], object)[(novelty > 1).astype(np.intp)]
+        """The classes at these indices. If it `detects_anomalies`, a novelty over 1 gives `unfamiliar_label`."""
+        if novelty is not None and self.detects_anomalies:
+            return np.array([*self.classes, self.unfamiliar_label], object)[np.where(novelty > 1, -1, indices)]
         return self._labels[indices]
 
     def predict(self, windows: ArrayLike) -> Array:
         """A label for each window."""
         codes = self.encode(windows)
-        return self.labels(self.classify(codes), self.novelty(codes) if len(self.classes) == 1 else None)
+        return self.labels(self.classify(codes), self.novelty(codes) if self.detects_anomalies else None)
 
     def predict_proba(self, windows: ArrayLike) -> Floats:
         """Every class's probability, shaped (windows, classes)."""
@@ -129,6 +157,21 @@ class Model:
     @cached_property
     def _classify(self) -> Callable[[Codes], Ints]:
         return self.tree.classify if self.tree.flat is None else self.tree.flat.classify
+
+    def _faults(self, codes: Codes) -> Ints:
+        if self.encoder.sensor_check is None:
+            return self._dead_codes.faults(codes)
+        faults = self.encoder.faults(codes)
+        if self.excused is not None and len(rows := np.flatnonzero(faults)):
+            faults[rows[sensor_check.is_sound(faults[rows], self._classify(codes[rows]), self.excused)]] = 0
+        return faults
+
+    @cached_property
+    def _dead_codes(self) -> dead_codes.DeadCodes:
+        encoder = self.encoder
+        if self.exemplars is None or encoder.sensor_check or encoder.hyperplanes is None or encoder.signal.window == 1:
+            return dead_codes.DeadCodes({})
+        return dead_codes.DeadCodes.of(encoder, self.exemplars.codes)
 
     @cached_property
     def _labels(self) -> Array:

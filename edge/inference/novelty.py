@@ -1,25 +1,29 @@
 """Anomaly detection against exemplars: a bounded sample of labelled codes, which teaching also uses.
 
-Within a class some bits are stable and others vary, and only a stable bit can be evidence against the class. So each
-class is modelled as independent bits with the frequencies of its exemplars. A code's distance from a class is its
-negative log-likelihood (NLL) under that model, divided by the class's expected NLL. Its novelty is its distance from
-the nearest class, divided by the novelty threshold.
+A code's novelty is its distance from the nearest class, divided by the novelty threshold. `gaussians` measures that
+distance for codes with quantised projections. For codes of signs alone, each class is modelled as independent bits with
+the frequencies of its exemplars, since only a bit that is stable within a class can be evidence against it. The
+distance is then the code's negative log-likelihood (NLL), divided by the class's expected NLL.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
 from bitfleet._edge.arrays import Array, Codes, Features, Floats, Ints
 from bitfleet._edge.choices import DEFAULT_FALSE_ALARMS
+from bitfleet._edge.inference.gaussians import Gaussians
+from bitfleet._edge.inference.projections import Projections
 from bitfleet._edge.inference.tables import MAX_CLASSES
 from bitfleet._edge.kernels.jit import kernel
 from bitfleet._edge.kernels.parallel import in_chunks
 
 MAX_CODES = 1 << 16
 MAX_PROFILES = 1024
+RADIUS_STEP = 1 / 64
 
 _FLIP_PROBABILITY = 0.003  # even the most stable bit is assumed to flip this often
 _PSEUDOCOUNT = 0.5  # additive smoothing of each bit's counts, since a few exemplars show little of a class
@@ -27,6 +31,7 @@ _NLL_OFFSET = 3.0  # nats added to both NLLs, so that a class with one exemplar 
 # Together, the bits learnt from labels weigh as much as this many class-agnostic bits. They are trained to be stable on
 # anything that resembles a class, so they say little about novelty.
 _CLASS_BITS_WEIGHT = 5
+_FAULT_RADIUS = 0.85  # of a class that is taught to a one-class model, whose values are coarse far from that class
 _LANES = 8
 _CHUNK_SUMS = 1 << 22
 _NIBBLES = np.arange(16)[:, None] >> np.arange(4) & 1
@@ -47,6 +52,10 @@ class Exemplars:
     """How many of a code's first bits were learnt from the labels. They weigh less than the class-agnostic bits."""
     rounds: Ints | None = None
     """Each exemplar's teaching round, where 0 is the original training. None if all come from training."""
+    projections: Projections | None = None
+    """The encoder's, if it has any. Their values follow the class bits."""
+    radii: Floats | None = None
+    """With projections, how far each class from training reaches, relative to a taught one. None if all are 1."""
 
     @property
     def profiles(self) -> Ints:
@@ -55,6 +64,11 @@ class Exemplars:
         Profiles are modelled separately, because a class at one site need not resemble the same class at another.
         """
         return self.labels if self.rounds is None else self.rounds * MAX_CLASSES + self.labels
+
+    @property
+    def trained_labels(self) -> Ints:
+        """The classes that come from training, and not from teaching."""
+        return np.unique(self.labels[self.profiles < MAX_CLASSES])
 
     def take(self, rows: Array) -> "Exemplars":
         """The exemplars that an index array or a mask selects."""
@@ -66,6 +80,8 @@ class Exemplars:
 
     def distances(self, codes: Codes) -> Floats:
         """Each code's distance from the exemplars. The codes must be contiguous, and as long as the exemplars."""
+        if self.projections is not None:
+            return self._gaussians.distances(codes, self.projections.values(codes, self.class_bits))
         layout, distances = self._layout, np.empty(len(codes))
         measure: Callable[[Array, Floats, Floats], None] = _euclidean if self.of_features else _nll_ratio
         queries = codes.view("<i2") if self.of_features else codes
@@ -75,6 +91,19 @@ class Exemplars:
         else:
             in_chunks(lambda rows: measure(queries[rows], layout, distances[rows]), len(codes), chunk_size)
         return distances
+
+    @cached_property
+    def _gaussians(self) -> Gaussians:
+        values = cast("Projections", self.projections).values(self.codes, self.class_bits)
+        signs = np.unpackbits(self.codes, axis=1, count=self.class_bits, bitorder="little")
+        profiles, groups = np.unique(self.profiles, return_inverse=True)
+        is_taught, radii = profiles >= MAX_CLASSES, np.ones(len(profiles))
+        if len(self.trained_labels) == 1:
+            radii[profiles % MAX_CLASSES != self.trained_labels[0]] = _FAULT_RADIUS
+        elif self.radii is not None:
+            has_radius = profiles < len(self.radii)
+            radii[has_radius] = self.radii[profiles[has_radius]]
+        return Gaussians.fit(values, signs, groups, is_taught, radii)
 
     @cached_property
     def _layout(self) -> Floats:

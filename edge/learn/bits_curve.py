@@ -30,7 +30,7 @@ def bits_curve(training: Training) -> list[tuple[int, int, float]]:
 
     def point(bits: int) -> tuple[int, int, float]:
         options = replace(task.options, method="tuned", plan="auto", compact=False, bits=bits)
-        trainer = Trainer(replace(task, options=options))
+        trainer = Trainer(replace(task, options=options, sensor_check=None))
         params = replace(training.params, bits=bits)
         n_samples, n_correct = trainer.sample_count(params, _SECONDS_PER_POINT / len(folds)), 0
         for fold in folds:

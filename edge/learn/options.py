@@ -32,6 +32,7 @@ class Options:
     """The libAGF options for each node of a plan whose own option string is empty."""
     landmarks: int = 0
     compact: bool = False
+    no_sensor_check: bool = False
     false_alarms: float = DEFAULT_FALSE_ALARMS
     """The target false-alarm rate: the fraction of familiar windows that may be flagged as unfamiliar."""
     seed: int = 0

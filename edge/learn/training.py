@@ -36,12 +36,14 @@ from bitfleet._edge.learn.encoder import codebook
 from bitfleet._edge.learn.encoder.candidates import Candidate, encoder_candidates, quantised
 from bitfleet._edge.learn.encoder.pools import feature_pools
 from bitfleet._edge.learn.encoder.random_filters import MIN_WINDOW
+from bitfleet._edge.learn.incremental.excuses import excused_causes
 from bitfleet._edge.learn.incremental.exemplars import FoldResult, choose_exemplars
 from bitfleet._edge.learn.incremental.residual_fit import constant_tables
 from bitfleet._edge.learn.options import Options
 from bitfleet._edge.learn.profile import fit_profile
 from bitfleet._edge.learn.progress import Progress, ProgressMeter
 from bitfleet._edge.learn.search import budget, pool_choice
+from bitfleet._edge.learn.search.completion import completed, plan_sensor_check, with_projections
 from bitfleet._edge.learn.search.hill_climbing import search
 from bitfleet._edge.learn.search.space import initial_hyperparameters
 from bitfleet._edge.learn.search.task import Hyperparameters, TrainingTask
@@ -95,18 +97,22 @@ def fit(dataset: Dataset, options: Options, progress: Progress | None = None, ke
     options = options if keep is None else _options_for_kept_encoder(options, keep)
     learns_encoder = keep is None and options.sensing == "learned" and not options.landmarks and len(classes) > 1
     task = TrainingTask(classes, labels, split, options, learns_encoder and dataset.windows.shape[1] >= MIN_WINDOW)
-    trainer = Trainer(task)
+    if keep is None:
+        _, window, n_channels = dataset.windows.shape
+        task = replace(task, sensor_check=plan_sensor_check(options, window, n_channels, len(classes)))
     # Trials run in parallel. With one BLAS thread each, their sums are the same on any number of cores.
     with threadpool_limits(1):
         meter.stage("Choosing features", 0.1)
-        candidates = _candidates(trainer, dataset, keep)
+        trainer, candidates = _affordable_start(task, dataset, keep)
+        task = trainer.task
         advance = meter.stage("Searching", 0.5)
         searching = task.needs_descent(candidates[0])
         params = search(trainer, candidates, advance) if searching else initial_hyperparameters(task, candidates)
         (model, codes), *fold_models = _fit_with_folds(trainer, params, meter.stage("Training", 0.4))
         model = replace(
             _with_codebook(model, codes, dataset, task.options, keep),
-            exemplars=_exemplars(_FittedModel(model, codes), fold_models, task, keep),
+            exemplars=_exemplars(_FittedModel(model, codes), fold_models, task, params.candidate, keep),
+            excused=excused_causes(model.encoder, codes, labels, len(classes)),
             amplitude_quantiles=unit_check.amplitude_quantiles(dataset.windows),
             durations=fit_durations(dataset, labels, classes),
             profile=fit_profile(dataset),
@@ -125,6 +131,17 @@ def _options_for_kept_encoder(options: Options, keep: Model) -> Options:
     return replace(options, sensing="none", method="borders", compact=compact)
 
 
+def _affordable_start(task: TrainingTask, dataset: Dataset, keep: Model | None) -> tuple[Trainer, list[Candidate]]:
+    """The trainer and its candidates. The sensor check gives way if no model with one fits the budgets."""
+    trainer = Trainer(task)
+    try:
+        return trainer, _candidates(trainer, dataset, keep)
+    except BitfleetError:
+        if task.sensor_check is None:
+            raise
+    return _affordable_start(replace(task, sensor_check=None), dataset, keep)
+
+
 def _candidates(trainer: Trainer, dataset: Dataset, keep: Model | None) -> list[Candidate]:
     task, options = trainer.task, trainer.task.options
     if task.selects_features:
@@ -132,6 +149,8 @@ def _candidates(trainer: Trainer, dataset: Dataset, keep: Model | None) -> list[
         return pool_choice.shortlist(trainer.selector, pools)
     if keep is None:
         return encoder_candidates(dataset, task.labels, task.split, task.options, partial(budget.affordable, task))
+    if len(task.classes) > keep.encoder.max_classes:
+        raise BitfleetError(f"the --encoder model can have {keep.encoder.max_classes} classes, not {len(task.classes)}")
     return budget.affordable(task, [Candidate(keep.encoder, keep.encoder.signal.quantise(dataset.windows)[0])])
 
 
@@ -167,16 +186,19 @@ def _fit_with_folds(trainer: Trainer, params: Hyperparameters, advance: Callable
 def _fit_rows(trainer: Trainer, params: Hyperparameters, rows: Flags, advance: Callable[[float], None]) -> _FittedModel:
     """Train an encoder and a classifier on the selected rows."""
     task, candidate = trainer.task, params.candidate
+    tables = None
     if task.needs_descent(candidate):
         encoder, tables, codes = trainer.train(
             params, rows, trainer.sample_count(params, _FINAL_MODEL_SECONDS), advance
         )
-        if task.keeps_tuned_tables:
-            return _FittedModel(Model(encoder, task.classes, Tree.from_tables(tables)), codes)
     elif task.learns_hyperplanes(candidate):
         encoder, codes = agnostic_encoder(task, params, rows)
     else:
         encoder, codes = candidate.encoder, candidate.encoder.codes(candidate.features)
+    if task.learns_hyperplanes(candidate):
+        encoder, codes = completed(task, encoder, candidate.samples, rows) or (encoder, codes)
+    if tables is not None and task.keeps_tuned_tables:
+        return _FittedModel(Model(encoder, task.classes, Tree.from_tables(tables)), codes)
     return _FittedModel(
         Model(encoder, task.classes, _fit_classifier(task, encoder, codes[rows], task.labels[rows])), codes
     )
@@ -242,7 +264,7 @@ def _with_codebook(model: Model, codes: Codes, dataset: Dataset, options: Option
 
 
 def _exemplars(
-    fitted: _FittedModel, fold_models: list[_FittedModel], task: TrainingTask, keep: Model | None
+    fitted: _FittedModel, fold_models: list[_FittedModel], task: TrainingTask, candidate: Candidate, keep: Model | None
 ) -> Exemplars:
     (model, codes), split, options = fitted, task.split, task.options
     if keep is not None:
@@ -250,9 +272,16 @@ def _exemplars(
     else:
         has_both_kinds_of_bits = task.agnostic_bits and options.sensing == "learned" and len(model.classes) > 1
         class_bits = model.bits - task.agnostic_bits if has_both_kinds_of_bits else 0
+    fold_codes = [fold_model.codes for fold_model in fold_models]
+    if model.encoder.projections is not None and keep is None and len(fold_codes) < len(split):
+        # One fold would make a poor threshold, and for the others it is quick to fit just the projections again.
+        features = Candidate(model.encoder, candidate.samples).features
+        for fold in range(len(fold_codes), len(split)):
+            fold_codes.append(
+                with_projections(task, model.encoder, candidate.samples, features, split.training(fold)).codes(features)
+            )
     fold_results = [
-        FoldResult(fold_model.codes, split.training(fold), split.held_out(fold))
-        for fold, fold_model in enumerate(fold_models)
+        FoldResult(each, split.training(fold), split.held_out(fold)) for fold, each in enumerate(fold_codes)
     ]
     return choose_exemplars(
         model.encoder,

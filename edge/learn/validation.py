@@ -14,6 +14,9 @@ FOLDS = 4
 _NEVER_HELD_OUT = -1
 # The rows of tabular data are separate cases that may resemble their neighbours, so their stretches can be short.
 _TABULAR_STRETCHES = 64  # for each class
+_ONE_CLASS_STRETCHES = (
+    16  # a healthy machine is often logged in one mode after another, and no fold may take a whole mode
+)
 _MIN_RUN_ROWS = 20  # on average, for the rows to count as a log rather than as examples
 _MAX_AUTOCORRELATION = 0.7
 
@@ -69,7 +72,7 @@ def split(dataset: Dataset, labels: Ints, seed: int) -> Split:
             if len(np.unique(labels[by_unit.folds != _NEVER_HELD_OUT])) > MIN_VALIDATED_SHARE * (labels.max() + 1):
                 return by_unit
     overlap = -(-dataset.windows.shape[1] // dataset.hop) - 1 if dataset.hop else 0
-    stretches = _TABULAR_STRETCHES if dataset.windows.shape[1] == 1 else FOLDS
+    stretches = _TABULAR_STRETCHES if dataset.windows.shape[1] == 1 else FOLDS if labels.any() else _ONE_CLASS_STRETCHES
     if originals is None:
         folds = _stretch_folds(labels, stretches)
     else:

@@ -69,13 +69,21 @@ class PayloadCodec:
         self.id(kind)
         _check_window_count(len(codes))
         if kind == FrameKind.LABEL:
-            return kind, self.model.classify(codes).astype(np.uint8).tobytes()
+            return kind, self.label_bytes(codes).tobytes()
         if kind == FrameKind.COMPACT and self.model.codebook is not None:
             if len(body := self.model.codebook.compress(codes)) < codes.size:
                 return kind, body
         elif kind != self.code_kind:
             raise FrameError(f"a {kind.name.lower()} frame cannot be made from codes")
         return self.code_kind, codes.tobytes()
+
+    def label_bytes(self, codes: Codes) -> Codes:
+        """What a device that labels sends for each window: its class, or the last class's index plus its fault."""
+        model, labels = self.model, self.model.classify(codes)
+        if model.encoder.sensor_check is not None:
+            faults = model.faults(codes)
+            labels = np.where(faults, len(model.classes) - 1 + faults, labels)
+        return labels.astype(np.uint8)
 
     def codes(self, frame: Frame) -> Codes:
         """The codes of a frame's windows, oldest first. Its (kind, id) must be among `digests`."""
@@ -102,16 +110,21 @@ class PayloadCodec:
         return self._classes[frame_id] if kind == FrameKind.LABEL else self.model.classes
 
     def labels(self, frame: Frame) -> list[Label]:
-        """The labels in a label frame, oldest first."""
-        classes = self._classes[frame.id]
-        _check_window_count(len(frame.body))
-        if max(frame.body) >= len(classes):
-            raise FrameError(f"the frame names class {max(frame.body)}, and the model has {len(classes)}")
-        return [classes[index] for index in frame.body]
+        """The labels in a label frame, oldest first. A window with a fault gets the model's `unfamiliar_label`."""
+        classes = self._checked_classes(frame)
+        return [classes[index] if index < len(classes) else self.model.unfamiliar_label for index in frame.body]
 
     def label_faults(self, frame: Frame) -> list[int]:
         """For each window of a label frame, the number that `Model.faults` would give. It matches `labels`."""
-        return [0] * len(self.labels(frame))
+        last = len(self._checked_classes(frame)) - 1
+        return [max(index - last, 0) for index in frame.body]
+
+    def _checked_classes(self, frame: Frame) -> Classes:
+        classes, check = self._classes[frame.id], self.model.encoder.sensor_check
+        _check_window_count(len(frame.body))
+        if max(frame.body) >= len(classes) + (0 if check is None else check.max_fault):
+            raise FrameError(f"the frame names class {max(frame.body)}, and the model has {len(classes)}")
+        return classes
 
 
 def _check_window_count(count: int) -> int:

@@ -77,6 +77,11 @@ int bf_classify(bf_device *device) {
     return device->encoded && device->model->classify ? (int)device->model->classify(device) : -1;
 }
 
+unsigned bf_fault(const bf_device *device, int label) {
+    const bf_check *check = device->model->check;
+    return check && device->encoded ? check->fault(device, label) : 0;
+}
+
 char *bf_class_name(const bf_model *model, int index, char *name, size_t room) {
     size_t at = 0;
     if (index >= 0 && index < (int)model->n_classes) {

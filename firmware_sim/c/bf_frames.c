@@ -98,6 +98,9 @@ bf_status bf_queue(bf_sender *sender, uint32_t now_ms) {
     sender->offered_ms = now_ms;
     sender->number = number;
     int label = sender->kind == BF_LABEL || heartbeat_ms ? bf_classify(device) : -1;
+    const bf_check *check = device->model->check;
+    unsigned fault = check && label >= 0 ? check->fault(device, label) : 0;
+    if (fault) label = (int)(device->model->n_classes - 1 + fault);
     /* An unchanged label is not queued, unless the next window would come too late for the heartbeat. */
     if (!heartbeat_ms || label < 0 || label != sender->last_label || since_ms + period_ms > heartbeat_ms) {
         sender->last_label = label;

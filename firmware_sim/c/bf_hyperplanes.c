@@ -4,11 +4,6 @@
 /* A weight is this, plus its stored offset, which is doubled if weights are odd. */
 #define BF_LOWEST_WEIGHT(part) (((uint32_t)(part)->weights.base << (part)->odd) + (part)->odd)
 
-BF_INLINE void set_bit(uint8_t *code, unsigned index, int value) {
-    uint8_t *byte = code + (index >> 3);
-    *byte = (uint8_t)((index & 7 ? *byte : 0) | value << (index & 7));
-}
-
 /* Dense weights are summed a word at a time, without unpacking them.
  *
  * If rest[i] is the word shifted down by i weights, then weight[i] = rest[i] - (rest[i + 1] << width). So the sum of
@@ -134,16 +129,14 @@ void bf_project_clipped(const bf_weights *part, const int16_t *features, uint32_
     bf_project_masked(part, clipped, sums, NULL);
 }
 
-/* The scratch memory holds every hyperplane's projection, and then whatever a part needs. */
+/* The scratch memory holds every hyperplane's projection, and then whatever `project` needs. */
 void bf_encode_stored(bf_device *device) {
     const bf_hyperplanes *planes = device->model->hyperplanes;
-    unsigned bits = (unsigned)device->model->bits;
-    uint32_t *projections = (uint32_t *)BF_SCRATCH(device), *sums = projections;
-    for (const bf_weights *part = planes->weights; part; sums += part->rows, part = part->next) {
-        part->project(part, device->features, sums, projections + bits);
-    }
+    unsigned bits = planes->weights->rows;
+    uint32_t *projections = (uint32_t *)BF_SCRATCH(device);
+    planes->weights->project(planes->weights, device->features, projections, projections + bits);
     for (unsigned bit = 0; bit < bits; bit++) {
-        set_bit(device->code, bit, (int32_t)projections[bit] >> planes->shift >= bf_at(&planes->thresholds, bit));
+        bf_set_bit(device->code, bit, (int32_t)projections[bit] >> planes->shift >= bf_at(&planes->thresholds, bit));
     }
 }
 
@@ -163,6 +156,6 @@ void bf_encode_seeded(bf_device *device) {
     for (unsigned bit = 0; bit < model->bits; bit++) {
         int32_t sum = 0;
         for (unsigned i = 0; i < model->n_features; i++) sum += next_gaussian(&counter) * device->features[i];
-        set_bit(device->code, bit, sum >= (int32_t)model->hyperplanes->dither * next_gaussian(&counter));
+        bf_set_bit(device->code, bit, sum >= (int32_t)model->hyperplanes->dither * next_gaussian(&counter));
     }
 }

@@ -18,6 +18,7 @@ BF_ASSERT(shifts_round_down, (-3 >> 1) == -2);
 
 #define BF_FEATURE_LIMIT 1023
 #define BF_NORM_WORDS 3
+#define BF_DETECTORS 3 /* of a sensor check */
 #define BF_WORD_BITS 32 /* dense weights are summed one word at a time */
 #define BF_POW2(exponent) ((int32_t)1 << (exponent))
 #define BF_BIT(code, index) ((code)[(index) >> 3] >> ((index)&7) & 1)
@@ -72,6 +73,12 @@ BF_INLINE uint32_t bf_flags(const bf_array *array, uint32_t first) {
 
 BF_INLINE int32_t bf_clip(int32_t value, int32_t limit) {
     return value > limit ? limit : value < -limit ? -limit : value;
+}
+
+/* A code's bits must be set in order, since the first of a byte clears the others. */
+BF_INLINE void bf_set_bit(uint8_t *code, unsigned index, unsigned value) {
+    uint8_t *byte = code + (index >> 3);
+    *byte = (uint8_t)((index & 7 ? *byte : 0) | value << (index & 7));
 }
 
 uint32_t bf_crc(uint32_t crc, unsigned byte);

@@ -10,7 +10,7 @@
 #include <stdint.h>
 
 /* Raised whenever a struct here changes, so that a model exported for other structs does not compile. */
-#define BF_LAYOUT_VERSION 3
+#define BF_LAYOUT_VERSION 4
 
 #ifdef __cplusplus
 extern "C" {
@@ -104,7 +104,6 @@ typedef struct {
 /* The weights of `rows` hyperplanes on the first `inputs` features, each clipped to `limit`. */
 typedef struct bf_weights {
     void (*project)(const struct bf_weights *, const int16_t *features, uint32_t *sums, uint32_t *scratch);
-    const struct bf_weights *next; /* the narrow hyperplanes, if these are the wide ones */
     unsigned rows, inputs, odd;
     int32_t limit;
     bf_array weights, mask;
@@ -116,6 +115,21 @@ typedef struct {
     uint32_t seed, dither;
     bf_array thresholds;
 } bf_hyperplanes;
+
+typedef struct {
+    bf_weights weights;
+    unsigned values, width;
+    bf_array centres, edges;
+} bf_projections;
+
+/* The sensor check runs as the last feature block, and its fault number is the last feature. */
+typedef struct {
+    bf_block block;
+    unsigned (*fault)(const bf_device *, int label);
+    unsigned bits, levels, terms; /* `levels` are the filter bank's */
+    bf_array lows, highs, inputs, weights, thresholds;
+    bf_array excused; /* its bytes are NULL if no class excuses a cause */
+} bf_check;
 
 typedef struct {
     int (*run)(bf_batch *);
@@ -157,6 +171,8 @@ typedef struct {
     const bf_landmarks *landmarks;
     void (*encode)(bf_device *);
     const bf_hyperplanes *hyperplanes;
+    const bf_projections *projections;
+    const bf_check *check;
     const bf_codebook *codebook;
     unsigned (*classify)(bf_device *);
     const bf_tables *tables;
@@ -180,9 +196,13 @@ void bf_measure_envelopes(bf_pass *pass, const bf_block *block);
 void bf_measure_bands(bf_pass *pass, const bf_block *block);
 void bf_measure_pairs(bf_pass *pass, const bf_block *block);
 void bf_measure_filters(bf_pass *pass, const bf_block *block);
+void bf_measure_check(bf_pass *pass, const bf_block *block);
+unsigned bf_checked_fault(const bf_device *device, int label);
 void bf_measure_distances(bf_device *device);
 void bf_encode_features(bf_device *device);
 void bf_encode_stored(bf_device *device);
+void bf_encode_checked(bf_device *device);
+void bf_encode_projected(bf_device *device);
 void bf_project_dense(const bf_weights *part, const int16_t *features, uint32_t *sums, uint32_t *scratch);
 void bf_project_masked(const bf_weights *part, const int16_t *features, uint32_t *sums, uint32_t *scratch);
 void bf_project_clipped(const bf_weights *part, const int16_t *features, uint32_t *sums, uint32_t *scratch);

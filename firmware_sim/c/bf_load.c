@@ -8,8 +8,10 @@
 #define BF_MAX_MEASUREMENTS 16384
 
 enum { BF_SIGNAL = 1, BF_FRONT_END, BF_LANDMARKS, BF_HYPERPLANES, BF_CODEBOOK, BF_CLASSES, BF_CLASSIFIER, BF_CHANNELS };
+enum { BF_EXCUSED = BF_CHANNELS + 1, BF_SECTIONS = BF_EXCUSED };
 enum { BF_HAS_OCTAVES = 4, BF_HAS_FILTERS = 8 };
-enum { BF_ODD = 1, BF_MASKED = 2, BF_SEEDED = 4, BF_SPLIT = 8, BF_CLIPPED = 16 };
+enum { BF_ODD = 1, BF_MASKED = 2, BF_SEEDED = 4, BF_CLIPPED = 8 };
+enum { BF_HAS_PROJECTIONS = 1, BF_HAS_CHECK = 2, BF_NAMES_CAUSES = 4 };
 
 /* For samples that are already in the model's counts. */
 static const bf_sensor no_sensor = {&no_sensor, 0,     0,           INT16_MIN, INT16_MIN, 65536, 0,
@@ -32,13 +34,13 @@ static uint32_t read_directory(bf_reader *reader, uint32_t *bounds) {
     for (unsigned shift = 0; shift < 24; shift += 8) magic |= bf_uint(reader, 0, 127) << shift;
     if (magic != BF_MAGIC) bf_fail(reader, BF_ERROR_BLOB);
     if (read_uint(reader, 1, 127) > BF_VERSION) bf_fail(reader, BF_ERROR_VERSION);
-    for (unsigned count = read_uint(reader, 2, BF_CHANNELS); count; count--) {
-        type = read_uint(reader, type + 1, BF_CHANNELS);
+    for (unsigned count = read_uint(reader, 2, BF_SECTIONS); count; count--) {
+        type = read_uint(reader, type + 1, BF_SECTIONS);
         if (reader->status) return 0;
         bounds[type] = bf_uint(reader, 1, BF_MAX_SECTION_BYTES);
     }
     uint32_t end = (uint32_t)(reader->at - blob);
-    for (type = 0; type <= BF_CHANNELS; type++) end = bounds[type] += end;
+    for (type = 0; type <= BF_SECTIONS; type++) end = bounds[type] += end;
     if (!bf_take(reader, end + 4 - bounds[0]) || !bf_crc_matches(blob, end + 4)) bf_fail(reader, BF_ERROR_BLOB);
     return end + 4;
 }
@@ -201,7 +203,7 @@ static void read_weights(bf_reader *reader, bf_model *model, bf_weights *part, u
         part->project = form & BF_CLIPPED ? bf_project_clipped : bf_project_masked;
         words = form & BF_CLIPPED ? (part->inputs + 1) / 2 : 0;
     }
-    reserve_scratch(model, model->bits + words);
+    reserve_scratch(model, part->rows + words);
     part->odd = form & BF_ODD;
     bf_read_array(reader, &part->weights, stored, -127 >> part->odd, 127 >> part->odd);
 }
@@ -209,9 +211,9 @@ static void read_weights(bf_reader *reader, bf_model *model, bf_weights *part, u
 static BF_NOINLINE void read_hyperplanes(bf_reader *reader, bf_loaded *loaded, unsigned version) {
     bf_model *model = &loaded->model;
     bf_hyperplanes *planes = &loaded->hyperplanes;
-    bf_weights *wide = &loaded->wide, *narrow = &loaded->narrow;
+    bf_weights *part = &loaded->weights;
     unsigned bits = read_uint(reader, 1, 4096);
-    unsigned form = read_uint(reader, 0, version > 1 ? BF_ODD + BF_MASKED + BF_SPLIT + BF_CLIPPED : BF_SEEDED);
+    unsigned form = read_uint(reader, 0, version > 1 ? BF_ODD + BF_MASKED + BF_CLIPPED : BF_SEEDED);
     if ((uint32_t)bits * model->n_features > (uint32_t)BF_POW2(24)) bf_fail(reader, BF_ERROR_BLOB);
     model->bits = bits;
     model->hyperplanes = planes;
@@ -223,20 +225,68 @@ static BF_NOINLINE void read_hyperplanes(bf_reader *reader, bf_loaded *loaded, u
         return;
     }
     model->encode = bf_encode_stored;
-    planes->weights = wide;
-    if (form & BF_SPLIT) {
-        narrow->rows = read_uint(reader, 1, bits - 1);
-        narrow->inputs = read_uint(reader, 1, model->n_features);
-        narrow->limit = BF_FEATURE_LIMIT;
-        wide->next = narrow;
-    }
-    wide->rows = bits - narrow->rows;
-    wide->inputs = model->n_features;
-    wide->limit = form & BF_CLIPPED ? (int32_t)read_uint(reader, 1, BF_FEATURE_LIMIT - 1) : BF_FEATURE_LIMIT;
-    read_weights(reader, model, wide, form);
-    if (form & BF_SPLIT) read_weights(reader, model, narrow, read_uint(reader, 0, BF_ODD + BF_MASKED));
+    planes->weights = part;
+    part->rows = bits;
+    part->inputs = model->n_features;
+    part->limit = form & BF_CLIPPED ? (int32_t)read_uint(reader, 1, BF_FEATURE_LIMIT - 1) : BF_FEATURE_LIMIT;
+    read_weights(reader, model, part, form);
     planes->shift = read_uint(reader, 0, 30);
     bf_read_array(reader, &planes->thresholds, bits, INT32_MIN >> planes->shift, INT32_MAX >> planes->shift);
+}
+
+static void read_projections(bf_reader *reader, bf_model *model, bf_projections *part) {
+    unsigned rows = part->weights.rows = read_uint(reader, 1, 127);
+    part->weights.inputs = read_uint(reader, 1, model->n_features < 512 ? model->n_features : 512);
+    part->weights.limit = BF_FEATURE_LIMIT;
+    part->values = read_uint(reader, 1, rows);
+    part->width = read_uint(reader, 1, 6);
+    bf_read_array(reader, &part->weights.weights, (uint32_t)rows * part->weights.inputs, -15, 15);
+    bf_read_array(reader, &part->centres, rows - part->values + 1, -BF_POW2(23), BF_POW2(23));
+    bf_read_array(reader, &part->edges, part->values * ((1u << part->width) - 1), 1 - BF_POW2(30), BF_POW2(30) - 1);
+    reserve_scratch(model, rows + BF_WORD_BITS);
+    model->bits += part->values * part->width;
+    model->projections = part;
+    model->encode = bf_encode_projected;
+}
+
+static unsigned max_fault(const bf_model *model) {
+    return !model->check ? 0 : model->check->bits == 1 ? 1 : BF_DETECTORS + BF_CHANNEL_CAUSES * model->channels;
+}
+
+static void read_check(bf_reader *reader, bf_loaded *loaded, unsigned names_causes) {
+    bf_model *model = &loaded->model;
+    bf_check *check = &loaded->check;
+    bf_block *last = loaded->filters.filters ? &loaded->filters.block : loaded->pairs.lag ? &loaded->pairs.block : NULL;
+    prepend(last ? &last->next : &loaded->features.across_channels, &check->block, bf_measure_check);
+    model->check = check;
+    check->fault = bf_checked_fault;
+    check->bits = names_causes ? max_level(max_fault(model)) + 1 : 1;
+    check->levels = loaded->octaves.levels;
+    if (model->window == 1 || model->landmarks || loaded->features.pooled || check->bits > 8) {
+        bf_fail(reader, BF_ERROR_BLOB);
+    }
+    bf_read_array(reader, &check->lows, model->channels, 0, 31);
+    bf_read_array(reader, &check->highs, model->channels, 0, 31);
+    check->terms = read_uint(reader, 0, 64);
+    if (check->terms) {
+        int32_t inputs = (int32_t)model->n_features + 2 * (int32_t)model->channels;
+        bf_read_array(reader, &check->inputs, BF_DETECTORS * check->terms, 0, inputs - 1);
+        bf_read_array(reader, &check->weights, BF_DETECTORS * check->terms, -127, 127);
+        bf_read_array(reader, &check->thresholds, BF_DETECTORS, -BF_POW2(24), BF_POW2(24));
+    }
+    reserve_scratch(model, (uint32_t)BF_NORM_WORDS * loaded->features.norms + model->channels);
+    model->max_features = ++model->n_features;
+    model->bits += check->bits;
+    if (!model->projections) model->encode = bf_encode_checked;
+}
+
+/* What may follow stored hyperplanes in their section. */
+static BF_NOINLINE void read_rest_of_code(bf_reader *reader, bf_loaded *loaded, unsigned version) {
+    if (reader->status || reader->at == reader->end || !loaded->hyperplanes.weights || version == 1) return;
+    unsigned parts = read_uint(reader, 1, BF_HAS_PROJECTIONS + BF_HAS_CHECK + BF_NAMES_CAUSES);
+    if (parts & BF_HAS_PROJECTIONS) read_projections(reader, &loaded->model, &loaded->projections);
+    if (parts & BF_HAS_CHECK) read_check(reader, loaded, parts & BF_NAMES_CAUSES);
+    if ((parts & BF_NAMES_CAUSES && !loaded->model.check) || loaded->model.bits > 4096) bf_fail(reader, BF_ERROR_BLOB);
 }
 
 static void read_codebook(bf_reader *reader, bf_model *model, bf_codebook *codebook) {
@@ -252,7 +302,7 @@ static void skip_names(bf_reader *reader, unsigned count) {
 }
 
 static void read_classes(bf_reader *reader, bf_model *model) {
-    model->n_classes = read_uint(reader, 1, 256);
+    model->n_classes = read_uint(reader, 1, 256 - max_fault(model));
     read_uint(reader, 0, 3);
     model->names = reader->at;
     skip_names(reader, model->n_classes);
@@ -280,9 +330,9 @@ static uint16_t id_of(uint32_t crc) { return (uint16_t)crc ? (uint16_t)crc : 1; 
 bf_status bf_load(bf_loaded *loaded, const uint8_t *blob, size_t max_bytes) {
     bf_model *model = &loaded->model;
     bf_reader reader = {blob, blob + max_bytes, model, BF_OK, 1, 0};
-    uint32_t bounds[BF_CHANNELS + 1] = {0}, image_bytes = read_directory(&reader, bounds), crc = 0;
+    uint32_t bounds[BF_SECTIONS + 1] = {0}, image_bytes = read_directory(&reader, bounds), crc = 0;
     for (size_t i = 0; i < sizeof *loaded; i++) ((uint8_t *)loaded)[i] = 0;
-    for (unsigned section = BF_SIGNAL; section <= BF_CHANNELS && !reader.status; section++) {
+    for (unsigned section = BF_SIGNAL; section <= BF_SECTIONS && !reader.status; section++) {
         reader.at = blob + bounds[section - 1];
         reader.end = blob + bounds[section];
         /* A required section is read even if it is empty, which makes the load fail. */
@@ -296,10 +346,14 @@ bf_status bf_load(bf_loaded *loaded, const uint8_t *blob, size_t max_bytes) {
         if (section == BF_FRONT_END) read_front_end(&reader, loaded, BF_FLASH_BYTE(blob + 3));
         if (section == BF_LANDMARKS) read_landmarks(&reader, model, &loaded->landmarks);
         if (section == BF_HYPERPLANES) read_hyperplanes(&reader, loaded, BF_FLASH_BYTE(blob + 3));
+        if (section == BF_HYPERPLANES) read_rest_of_code(&reader, loaded, BF_FLASH_BYTE(blob + 3));
         if (section == BF_CODEBOOK) read_codebook(&reader, model, &loaded->codebook);
         if (section == BF_CLASSES) read_classes(&reader, model);
         if (section == BF_CLASSIFIER && model->n_classes) read_classifier(&reader, loaded);
         if (section == BF_CHANNELS) skip_names(&reader, model->channels);
+        if (section == BF_EXCUSED && model->check) {
+            bf_read_array(&reader, &loaded->check.excused, model->n_classes, 0, 255);
+        }
         if (reader.at != reader.end) bf_fail(&reader, BF_ERROR_BLOB);
     }
     if (reader.status) return reader.status; /* with no image, bf_open refuses the model too */

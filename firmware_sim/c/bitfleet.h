@@ -50,8 +50,10 @@ typedef struct {
     bf_filters filters;
     bf_features features;
     bf_landmarks landmarks;
-    bf_weights wide, narrow;
+    bf_weights weights;
     bf_hyperplanes hyperplanes;
+    bf_projections projections;
+    bf_check check;
     bf_codebook codebook;
     bf_tables tables;
     bf_tree tree;
@@ -82,7 +84,7 @@ struct bf_device {
     const bf_model *model; /* its sizes are the first fields of a bf_model */
     int16_t *samples;
     int16_t *features;  /* after bf_encode: n_features of them */
-    uint8_t *code;      /* after bf_encode: code_bytes of sign bits */
+    uint8_t *code;      /* after bf_encode: code_bytes of them */
     int32_t *scores;    /* after bf_classify: each class's score, or in a tree each branch's at the last node */
     uint16_t saturated; /* not 0 if the window holds a value beyond the model's range */
     uint16_t filled;
@@ -109,6 +111,15 @@ bf_status bf_encode(bf_device *device);
 /* Returns the index of the encoded window's class, or -1 if no window is encoded or the model has only an encoder. */
 int bf_classify(bf_device *device);
 
+/* The causes of a fault. The last four name a channel too: their fault number is cause + BF_CHANNEL_CAUSES * channel. */
+enum { BF_TOO_LARGE = 1, BF_TOO_SMALL, BF_NOISE, BF_RAILED, BF_FLAT, BF_LOUD, BF_QUIET };
+#define BF_CHANNEL_CAUSES 4
+
+/* Returns the encoded window's fault number, or 0 if it is sound, no window is encoded, or the model has no sensor
+ * check. A check of one bit gives 1 for every fault. `label` is what bf_classify returned, or -1. It is needed because a
+ * taught class may be one that the check alone would take for a fault. */
+unsigned bf_fault(const bf_device *device, int label);
+
 /* Writes a class's name in UTF-8, truncated to fit `room` bytes with its terminating zero. Returns `name`, which is
  * empty if there is no such class. */
 char *bf_class_name(const bf_model *model, int index, char *name, size_t room);
@@ -132,7 +143,7 @@ typedef enum {
 /* A queue of windows that are waiting to be sent. You may read the commented fields, and write the first two. Calls on
  * one sender must not interrupt each other. Those that make a frame may interrupt any call on the device. */
 typedef struct {
-    uint16_t heartbeat_s; /* if not 0, a window is queued only when its label changes, or at least this often */
+    uint16_t heartbeat_s; /* if not 0, a window is queued only when its label or fault changes, or at least this often */
     uint16_t seq;         /* the next frame's sequence number; restore it after a sleep that loses the sender */
     uint8_t kind, compact, boot, framed;
     bf_status status; /* after bf_peek or bf_frame: BF_ERROR_LIMIT if no queued window fitted, otherwise BF_OK */

@@ -1,13 +1,14 @@
 """The structs of c/bf_layout.h for one image, as C constants, so that a device needs no code to parse the image."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from bitfleet._edge.blob import codebook, encoder, landmarks, names, nodes, tables
+from bitfleet._edge.blob import code, codebook, encoder, landmarks, names, nodes, tables
 from bitfleet._edge.blob.container import Section
-from bitfleet._edge.blob.encoder import WeightsForm, stored_forms
+from bitfleet._edge.blob.encoder import WeightsForm, stored_form
 from bitfleet._edge.blob.tables import TablesForm
 from bitfleet._edge.cost.ram import max_features, norm_count, scratch_words, window_bytes
 from bitfleet._edge.fields import Key
@@ -17,6 +18,8 @@ from bitfleet._edge.inference.features import FEATURE_LIMIT
 from bitfleet._edge.inference.hyperplanes import Hyperplanes
 from bitfleet._edge.inference.landmarks import Landmarks
 from bitfleet._edge.inference.model import Model
+from bitfleet._edge.inference.projections import Projections
+from bitfleet._edge.inference.sensor_check import SensorCheck
 from bitfleet._edge.inference.tables import Tables
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.frames import FrameKind
@@ -28,11 +31,10 @@ _NO_ARRAY = "{NULL, 0, 0}"
 
 
 class _Struct(NamedTuple):
-    """A C constant that is called NAME and has the type `bf_NAME`, unless it names another."""
+    """A C constant that is called NAME and has the type `bf_NAME`."""
 
     name: str
     fields: Mapping[str, object]
-    type_name: str = ""
 
 
 def layout_source(model: Model, image: bytes, name: str, sensors: Sequence[Sensor], *, classifier: bool) -> str:
@@ -64,14 +66,16 @@ def layout_source(model: Model, image: bytes, name: str, sensors: Sequence[Senso
         "sensors": "sensors",
         "features": pointers["features"],
         "landmarks": pointers.get("landmarks"),
-        "encode": _encode_function(model.encoder.hyperplanes),
+        "encode": _encode_function(model.encoder),
         "hyperplanes": pointers.get("hyperplanes"),
+        "projections": pointers.get("projections"),
+        "check": pointers.get("check"),
         "codebook": pointers.get("codebook"),
         "classify": f"bf_classify_{'tree' if 'tree' in pointers else 'flat'}" if classifier else None,
         "tables": pointers.get("tables"),
         "tree": pointers.get("tree"),
     }
-    parts = [_definition(f"static const bf_{each.type_name or each.name} {each.name}", each.fields) for each in structs]
+    parts = [_definition(f"static const bf_{each.name} {each.name}", each.fields) for each in structs]
     return "\n".join([*parts, _sensors(sensors), _definition(f"const bf_model {name}_model", fields)])
 
 
@@ -120,17 +124,27 @@ def _class_names(image: bytes) -> str:
     return f"image + {Locations(image, Section.CLASSES, names.read_classes).scalars[names.LABEL_TYPE].end}"
 
 
-def _encode_function(planes: Hyperplanes | None) -> str:
-    return f"bf_encode_{'features' if planes is None else 'stored' if planes.seed is None else 'seeded'}"
+def _encode_function(part: Encoder) -> str:
+    if part.hyperplanes is None:
+        return "bf_encode_features"
+    if part.projections is not None or part.sensor_check is not None:
+        return "bf_encode_checked" if part.projections is None else "bf_encode_projected"
+    return "bf_encode_stored" if part.hyperplanes.seed is None else "bf_encode_seeded"
 
 
 def _structs(model: Model, image: bytes, classifier: bool) -> Iterator[_Struct]:
     """The model's structs, each after those that it points to."""
+    if (planes := model.encoder.hyperplanes) is not None:
+        bare = replace(model.encoder, hyperplanes=None, projections=None, sensor_check=None)
+        locations = Locations(image, Section.HYPERPLANES, code.read_code, bare)
+        yield from _hyperplanes(planes, locations)
+        if model.encoder.projections is not None:
+            yield _projections(model.encoder.projections, locations)
+        if model.encoder.sensor_check is not None:
+            yield _check(model.encoder.sensor_check, model.encoder, locations, _excused(model, image, classifier))
     yield from _front_end(model, image)
     if model.encoder.landmarks is not None:
         yield _landmarks(model.encoder.landmarks, image)
-    if model.encoder.hyperplanes is not None:
-        yield from _hyperplanes(model.encoder.hyperplanes, image)
     if model.codebook is not None:
         yield _codebook(model.codebook, image)
     if classifier:
@@ -142,6 +156,8 @@ def _front_end(model: Model, image: bytes) -> Iterator[_Struct]:
     front_end = model.encoder.front_end
     locations = Locations(image, Section.FRONT_END, encoder.read_front_end, model.encoder.signal)
     heads = dict.fromkeys(Stage, "NULL")  # of the linked lists
+    if model.encoder.sensor_check is not None:
+        heads[Stage.ACROSS_CHANNELS] = "&check.block"
     for block in reversed([block for block in front_end.config.blocks if block.names]):
         name = type(block).__name__.lower()
         fields = {
@@ -174,33 +190,69 @@ def _landmarks(part: Landmarks, image: bytes) -> _Struct:
     return _Struct("landmarks", {"run": "bf_measure_distances", "step": part.step, "gain": part.gain, **arrays})
 
 
-def _hyperplanes(planes: Hyperplanes, image: bytes) -> Iterator[_Struct]:
-    locations = Locations(image, Section.HYPERPLANES, encoder.read_hyperplanes, planes.weights.shape[1])
-    seeded, head = planes.seed is not None, None
-    for index, form in reversed([] if seeded else list(enumerate(stored_forms(planes)))):
-        masked, clipped, name = WeightsForm.MASKED in form, WeightsForm.CLIPPED in form, ("wide", "narrow")[index]
+def _hyperplanes(planes: Hyperplanes, locations: Locations) -> Iterator[_Struct]:
+    form = stored_form(planes)
+    seeded, masked, clipped = (flag in form for flag in (WeightsForm.SEEDED, WeightsForm.MASKED, WeightsForm.CLIPPED))
+    if not seeded:
         fields = {
             "project": f"bf_project_{'dense' if not masked else 'clipped' if clipped else 'masked'}",
-            "next": head,
-            "rows": planes.parts[index].shape[0],
-            "inputs": planes.parts[index].shape[1],
+            "rows": planes.weights.shape[0],
+            "inputs": planes.weights.shape[1],
             "odd": int(WeightsForm.ODD in form),
-            "limit": planes.limit if clipped else FEATURE_LIMIT,
-            "weights": _array(locations, encoder.WEIGHTS[index]),
-            "mask": _array(locations, encoder.MASK[index]) if masked else _NO_ARRAY,
+            "limit": planes.limit,
+            "weights": _array(locations, encoder.WEIGHTS),
+            "mask": _array(locations, encoder.MASK) if masked else _NO_ARRAY,
         }
-        yield _Struct(name, fields, "weights")
-        head = f"&{name}"
+        yield _Struct("weights", fields)
     yield _Struct(
         "hyperplanes",
         {
-            "weights": head,
+            "weights": None if seeded else "&weights",
             "shift": 0 if seeded else locations.scalars[encoder.THRESHOLDS_SHIFT].value,
             "seed": f"{planes.seed or 0}u",
             "dither": planes.dither,
             "thresholds": _NO_ARRAY if seeded else _array(locations, encoder.THRESHOLDS),
         },
     )
+
+
+def _projections(part: Projections, locations: Locations) -> _Struct:
+    (rows, inputs), weights = part.weights.shape, _array(locations, code.PROJECTION_WEIGHTS)
+    return _Struct(
+        "projections",
+        {
+            "weights": f"{{NULL, {rows}, {inputs}, 0, {FEATURE_LIMIT}, {weights}, {_NO_ARRAY}}}",
+            "values": len(part),
+            "width": part.width,
+            "centres": _array(locations, code.CENTRES),
+            "edges": _array(locations, code.EDGES),
+        },
+    )
+
+
+def _check(part: SensorCheck, owner: Encoder, locations: Locations, excused: str) -> _Struct:
+    detectors = {"inputs": code.INPUTS, "weights": code.DETECTOR_WEIGHTS, "thresholds": code.DETECTOR_THRESHOLDS}
+    return _Struct(
+        "check",
+        {
+            "block": "{bf_measure_check, NULL}",
+            "fault": "bf_checked_fault",
+            "bits": part.bits,
+            "levels": owner.front_end.config.block(Octaves).levels,
+            "terms": part.inputs.shape[1],
+            "lows": _array(locations, code.LOWS),
+            "highs": _array(locations, code.HIGHS),
+            **{name: _array(locations, key) if part.inputs.size else _NO_ARRAY for name, key in detectors.items()},
+            "excused": excused,
+        },
+    )
+
+
+def _excused(model: Model, image: bytes, classifier: bool) -> str:
+    if model.excused is None or not classifier:
+        return _NO_ARRAY
+    context = model.encoder, len(model.classes)
+    return _array(Locations(image, Section.EXCUSED_CAUSES, code.read_excused, *context), code.EXCUSED)
 
 
 def _codebook(part: Codebook, image: bytes) -> _Struct:

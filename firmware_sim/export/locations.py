@@ -28,12 +28,12 @@ class Locations(Reader):
     """A reader that records the fields that have a `Key`. Asking for one that was not read raises `KeyError`."""
 
     def __init__(self, image: bytes, section: Section, read: Callable[..., object], *context: object) -> None:
-        super().__init__(image)
+        sections = split(memoryview(image))[0]
+        end = len(image) - CRC_BYTES - sum(len(data) for other, data in sections.items() if other > section)
+        super().__init__(image[:end])
         self.scalars: dict[Key, Scalar] = {}
         self.arrays: dict[Key, PackedArray] = {}
-        sections = split(memoryview(image))[0]
-        self.at = len(image) - CRC_BYTES - sum(len(data) for other, data in sections.items() if other > section)
-        self.at -= len(sections[section])
+        self.at = end - len(sections[section])
         read(self, *context)
 
     def uint(self, name: Name, low: int = 0, high: int = MAX_UINT) -> int:

@@ -79,17 +79,16 @@ def test_a_filter_bank_matches_its_definition_up_to_full_scale(window):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_only_the_wide_hyperplanes_see_clipped_features(seed):
+def test_hyperplanes_see_clipped_features(seed):
     rng = np.random.default_rng(seed)
     planes, features = random_hyperplanes(rng, 45, 23), rng.integers(-1023, 1024, (30, 23)).astype(np.int16)
-    is_wide = np.arange(45) < 45 - planes.narrow[0]
-    sums = np.where(is_wide, features.clip(-planes.limit, planes.limit) @ planes.weights.T, features @ planes.weights.T)
+    sums = features.clip(-planes.limit, planes.limit) @ planes.weights.T
     assert (planes.codes(features) == np.packbits(sums >= planes.thresholds, axis=1, bitorder="little")).all()
 
 
 @pytest.mark.parametrize("seed", range(24))
 def test_pruning_and_silencing_the_unread_channels_change_no_feature(seed):
-    encoder = version_2_model(seed, kept_share=0.03).encoder
+    encoder = replace(version_2_model(seed, kept_share=0.03).encoder, sensor_check=None)
     front_end, samples = encoder.front_end, random_samples(encoder.signal, 5, seed)
     features = encoder.features(samples)
     assert (encoder.features(samples * encoder.channels_read) == features).all()

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import bitfleet
+from bitfleet._edge.inference.model import FAULT_NOVELTY
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.frames import FrameKind, parse_frame
 
@@ -22,7 +23,10 @@ def test_a_blob_opens_and_gives_the_same_answers(name):
     assert (PayloadCodec(model).encoder_id, codes.tobytes().hex()) == (expected["encoder_id"], expected["codes"])
     assert model.predict(windows).tolist() == expected["labels"]
     assert model.decide(codes)[1] == pytest.approx(expected["confidences"], abs=1e-4)
-    assert model.novelty(codes) == pytest.approx(expected["novelty"], abs=1e-4)
+    # The last window is far beyond the range, and with few bits it can get the code of a dead sensor.
+    sound = (np.arange(len(codes)) < len(codes) - 1) | (model.faults(codes) == 0)
+    novelty = expected["novelty"] and np.where(sound, expected["novelty"], FAULT_NOVELTY)
+    assert model.novelty(codes) == pytest.approx(novelty, abs=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -18,11 +18,11 @@ OCTAVES, FILTER = Octaves(1, (True, True, True)), Filter(0, 2, 1, 1, 1, 3, (5,))
 MODEL = random_model(config=FeatureConfig.of(OCTAVES, Filters((FILTER,), (0, 0, 0))))
 
 
-def changed(octaves=OCTAVES, shifts=(0, 0, 0), narrow=(0, 0), limit=1023, **filter_fields):
+def changed(octaves=OCTAVES, shifts=(0, 0, 0), limit=1023, **filter_fields):
     """MODEL with these fields changed, and no others."""
     config = FeatureConfig.of(octaves, Filters((FILTER._replace(**filter_fields),), shifts))
     weights = np.outer(np.ones(32, int), np.arange(MODEL.encoder.n_features) == 0)
-    planes = Hyperplanes(weights, np.zeros(32, int), narrow=narrow, limit=limit)
+    planes = Hyperplanes(weights, np.zeros(32, int), limit=limit)
     front_end = replace(MODEL.encoder.front_end, config=config)
     return replace(MODEL, encoder=replace(MODEL.encoder, front_end=front_end, hyperplanes=planes))
 
@@ -50,9 +50,6 @@ def test_every_new_field_changes_the_frames_id():
         *({name: 2} for name in ("channel", "level", "form", "middle", "span")),
         {"partner": -2},
         {"thresholds": (6,)},
-        {"narrow": (4, 1)},
-        {"narrow": (5, 1)},
-        {"narrow": (4, 2)},
         {"limit": 100},
         {"limit": 101},
     ]

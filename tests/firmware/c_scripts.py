@@ -101,12 +101,15 @@ class Script:
         features = model.encoder.features(windows)
         codes = model.encoder.codes(features)
         labels = model.classify(codes) if self.classifier else [-1] * len(codes)
+        faults = model.faults(codes) if self.classifier and model.excused is not None else model.encoder.faults(codes)
         octaves = model.encoder.front_end.config.block(Octaves)
         stored = octaves.split(windows)[1] if octaves.levels else windows
         for i, code in enumerate(codes):
             scores = last_scores(model.tree, code).astype("<i4").tobytes() if self.classifier else b""
             self.expect(samples=stored[i].T.tobytes(), features=features[i].tobytes(), code=code.tobytes())
-            self.expect(label=labels[i], scores=scores, saturated=0 if saturated is None else int(saturated[i]))
+            self.expect(
+                label=labels[i], fault=faults[i], scores=scores, saturated=0 if saturated is None else int(saturated[i])
+            )
         return self
 
     def push_only(self, counts):

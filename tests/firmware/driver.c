@@ -72,6 +72,7 @@ static void push(int encoding) {
         answer(device->features, 2 * model->n_features);
         answer(device->code, model->code_bytes);
         answer_number(bf_classify(device));
+        answer_number((int32_t)bf_fault(device, bf_classify(device)));
         answer(device->scores, 4 * model->n_classes);
         answer_number(device->saturated != 0);
     }
@@ -88,6 +89,7 @@ static void exercise(void) {
     bf_encode(device);
     int label = bf_classify(device);
     if (label < -1 || label >= (int)model->n_classes) __builtin_trap();
+    if (bf_fault(device, label) + model->n_classes > 256) __builtin_trap();
     bf_class_name(model, label, allocate(8), 8);
     for (int kind = BF_BITS; kind <= BF_LABEL; kind++) {
         if (bf_start(&sender, device, (bf_kind)kind, 0, allocate(256), 256)) continue;

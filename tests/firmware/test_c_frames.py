@@ -7,6 +7,9 @@ import pytest
 from c_scripts import BAD_KIND, BAD_RAM, OK, OVER_LIMIT, Script, length_prefixed, python_frame, with_codebook
 from models import random_model, random_samples
 
+from bitfleet._edge.inference.sensor_check import SensorCheck
+from bitfleet._edge.inference.tree import Tree
+from bitfleet._edge.learn.incremental.residual_fit import constant_tables
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.envelope import wrap
 from bitfleet._edge.link.frames import Frame, FrameKind, pack_frame, parse_frame, write_raw
@@ -75,6 +78,20 @@ def test_with_a_heartbeat_only_changes_are_sent_and_the_heartbeat_never_lapses(h
     for second in range(0, 30, 3):
         window = other if second == 12 else usual
         frame = python_frame(MODEL, kind, window, sent.index(second), heartbeat_s=10) if second in sent else b""
+        script.queue(window, [1000 * second]).frame(99, 1000 * second, frame)
+    script.check(host)
+
+
+@pytest.mark.parametrize("kind", [FrameKind.LABEL, FrameKind.BITS])
+def test_with_a_heartbeat_a_fault_and_its_end_are_sent_though_the_label_stays(host, kind):
+    check = SensorCheck.without_detectors(np.ones(3, int), np.full(3, 31), names_causes=True)
+    model = replace(
+        MODEL, encoder=replace(MODEL.encoder, sensor_check=check), tree=Tree.from_tables(constant_tables(4))
+    )
+    sound, flat = WINDOWS[:1], WINDOWS[:1] * np.int16([1, 0, 1])
+    script, sent = Script().open(model).start(kind, heartbeat_s=60), [0, 2, 4]
+    for second, window in enumerate([sound, sound, flat, flat, sound, sound]):
+        frame = python_frame(model, kind, window, sent.index(second), heartbeat_s=60) if second in sent else b""
         script.queue(window, [1000 * second]).frame(99, 1000 * second, frame)
     script.check(host)
 

@@ -89,8 +89,10 @@ def test_a_sensor_scale_costs_what_the_estimate_allows_for(need):
 @pytest.mark.parametrize("seed", range(40))
 def test_what_is_planned_from_a_models_shape_is_never_less_than_its_cost(seed):
     rng, model = np.random.default_rng(seed), version_2_model(seed)
-    encoder, (bits, n_features) = model.encoder, model.encoder.hyperplanes.weights.shape
-    assert ram_bytes(model) <= planned_ram_bytes(encoder, n_features, bits, len(model.classes), compact=False)
+    model = replace(model, encoder=replace(model.encoder, projections=None))
+    encoder, (bits, n_features) = replace(model.encoder, sensor_check=None), model.encoder.hyperplanes.weights.shape
+    options = {"compact": False, "checked": model.encoder.sensor_check is not None}
+    assert ram_bytes(model) <= planned_ram_bytes(encoder, n_features, model.bits, len(model.classes), **options)
     weight_bits, width, cell_bits = rng.integers(1, 7, 3).tolist()
     weights = 2 * rng.integers(1 << weight_bits, size=(bits, n_features)) - (1 << weight_bits) + 1
     weights *= rng.random(weights.shape) < rng.choice([0.1, 0.35, 0.9, 1])

@@ -74,3 +74,21 @@ def test_one_outlier_device_does_not_make_noise_familiar():
 def test_folds_keep_a_device_whole_unless_it_has_a_class_to_itself():
     labels, groups = np.repeat([0, 0, 1], 4), np.repeat(["a", "b", "b"], 4)
     assert assign_folds(labels, groups, 2).tolist() == [0, 0, 0, 0, 1, 1, 1, 1, 0, 0, 1, 1]
+
+
+def test_the_distance_of_projections_is_that_of_the_formula(model, unseen):
+    exemplars, codes = model.exemplars, model.encode(unseen.windows)
+    (signs, values), (query_signs, queries) = (
+        np.split(model.embedding(each).astype(float), [exemplars.class_bits], axis=1)
+        for each in (exemplars.codes, codes)
+    )
+    members = [exemplars.labels == label for label in range(len(model.classes))]
+    pooled = sum(np.cov(values[rows].T, bias=True) * rows.mean() for rows in members)
+    distances = []
+    for rows, radius in zip(members, exemplars.radii, strict=True):
+        covariance = 0.4 * np.cov(values[rows].T, bias=True) + 0.6 * pooled + 0.1 * np.eye(len(pooled))
+        centred, ones = queries - values[rows].mean(axis=0), 0.02 + 0.96 * (signs[rows] > 0).mean(axis=0)
+        nll = -np.log(np.where(query_signs > 0, ones, 1 - ones)).sum(axis=1)
+        squares = (centred * np.linalg.solve(covariance, centred.T).T).sum(axis=1) + 0.8 * nll
+        distances.append(np.sqrt(squares / len(pooled)) / radius)
+    assert exemplars.distances(codes) == pytest.approx(np.min(distances, axis=0), rel=1e-3)

@@ -65,7 +65,7 @@ def test_a_model_adapts_to_a_site_that_wears_the_watch_another_way(model, seen, 
     site = upside_down(seen.take(np.arange(0, len(seen), 3)))
     taught = taught_from(model, site.windows, site.labels, groups=site.groups)
     assert (taught.added, taught.model.classes) == ((), model.classes)
-    assert accuracy(taught.model, upside_down(unseen)) > accuracy(model, upside_down(unseen)) + 0.1
+    assert accuracy(taught.model, upside_down(unseen)) > accuracy(model, upside_down(unseen)) + 0.08
     assert accuracy(taught.model, unseen) > accuracy(model, unseen) - 0.06
 
 

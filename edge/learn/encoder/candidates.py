@@ -9,7 +9,7 @@ import numpy as np
 from bitfleet._edge.arrays import Features, Flags, Floats, Ints, Samples
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.evaluation.dataset import Dataset
-from bitfleet._edge.inference.blocks import Bands, Filters
+from bitfleet._edge.inference.blocks import Bands
 from bitfleet._edge.inference.encoder import Encoder
 from bitfleet._edge.inference.features import FEATURE_LIMIT, FrontEnd
 from bitfleet._edge.inference.hyperplanes import MAX_WEIGHTS, Hyperplanes
@@ -48,10 +48,7 @@ class Candidate:
 
     @property
     def n_general_features(self) -> int:
-        """How many of the first features are not filters', which are chosen for the known classes alone."""
-        front_end = self.encoder.front_end
-        n_filters = front_end.config.block(Filters).count(self.encoder.signal.n_channels)
-        return self.encoder.n_features - int(front_end.kept[len(front_end.kept) - n_filters :].sum())
+        return self.encoder.n_general_features
 
     def inputs(self, rows: Flags) -> Floats:
         """The inputs of `tune`: the sign bits if the hyperplanes are fixed, or else the standardised features."""

@@ -1,4 +1,6 @@
-"""Class-agnostic hyperplanes, whose bits describe the input so that codes can separate classes unseen in training.
+"""Class-agnostic hyperplanes, whose signs describe the input so that codes can separate classes unseen in training.
+
+They serve models of tables, whose classifiers tap them too, and models of one class. Others have `projections` instead.
 
 A useful direction is one along which each class varies little and a new class would differ. So, much as in linear
 discriminant analysis, the features are whitened by the within-class covariance, and random directions are drawn in that
@@ -34,7 +36,7 @@ def agnostic_hyperplanes(features: Features, labels: Ints, count: int, seed: int
     rng = np.random.default_rng(seed)
     rows = rng.permutation(len(features))[:_MAX_ROWS]
     values = features[rows].astype(np.float64)
-    within, between = _scatter_matrices(values, labels[rows])
+    within, between = scatter_matrices(values, labels[rows])
     if between.any():
         ridge = _BASE_RIDGE + len(within) / len(values)
         weights = _random_weights(within, between, ridge, count, count, rng)
@@ -55,7 +57,7 @@ def _column_quantiles(values: Floats, quantiles: Floats) -> Floats:
     return picked
 
 
-def _scatter_matrices(values: Floats, labels: Ints) -> tuple[Floats, Floats]:
+def scatter_matrices(values: Floats, labels: Ints) -> tuple[Floats, Floats]:
     """The within-class covariance, and the between-class scatter."""
     classes, class_indices = np.unique(labels, return_inverse=True)
     means = np.array([values[labels == label].mean(axis=0) for label in classes])
@@ -73,27 +75,34 @@ def _random_weights(
     rotations = [
         np.linalg.qr(rng.normal(size=shape))[0] * rng.choice([-1, 1], shape[1]) for _ in range(0, count, shape[1])
     ]
-    return _quantised((basis @ np.hstack(rotations)[:, :count]).T, within)
+    directions = (basis @ np.hstack(rotations)[:, :count]).T
+    return quantised_weights(directions, np.abs(directions).max(axis=1), within)
+
+
+def feature_prior(within: Floats, between: Floats) -> Floats:
+    """A diagonal covariance of trace 1. It expects a new class to differ most in the features that separate others."""
+    fisher_scores = between.diagonal() / within.diagonal() if between.any() else np.ones(len(within))
+    relevance = fisher_scores + fisher_scores.mean()  # a feature that separates no known class may separate a new one
+    return np.diag(relevance / relevance.sum())
 
 
 def _whitened_basis(within: Floats, between: Floats) -> Floats:
     """The prior's principal directions after whitening, as columns. The strongest come first, and are the longest."""
     variances, axes = np.linalg.eigh(within)
     whitening = axes / np.sqrt(variances)
-    fisher_scores = between.diagonal() / within.diagonal() if between.any() else np.ones(len(within))
-    relevance = fisher_scores + fisher_scores.mean()  # a feature that separates no known class may separate a new one
-    prior = between / max(np.trace(between), 1) + _DIAGONAL_PRIOR_WEIGHT * np.diag(relevance / relevance.sum())
+    prior = between / max(np.trace(between), 1) + _DIAGONAL_PRIOR_WEIGHT * feature_prior(within, between)
     eigenvalues, directions = np.linalg.eigh(whitening.T @ prior @ whitening)
     basis: Floats = (whitening @ directions * eigenvalues**0.25)[:, ::-1]
     return basis
 
 
-def _quantised(directions: Floats, within: Floats) -> Ints:
+def quantised_weights(directions: Floats, peaks: Floats, within: Floats) -> Ints:
     """Round one feature's weights at a time, and compensate for the error in the rest (Babai's nearest plane).
 
-    Plain rounding would undo the whitening, by letting the directions of high variance back in.
+    Plain rounding would undo the whitening, by letting the directions of high variance back in. Each direction is
+    first scaled so that its entry of `peaks` becomes the largest weight.
     """
-    weights = directions * _MAX_WEIGHT / np.abs(directions).max(axis=1, keepdims=True)
+    weights = directions * _MAX_WEIGHT / peaks[:, None]
     cholesky = np.linalg.cholesky(np.linalg.inv(within))
     for i in range(len(within)):
         error = weights[:, i] - np.rint(weights[:, i]).clip(-_MAX_WEIGHT, _MAX_WEIGHT)

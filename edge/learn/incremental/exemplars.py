@@ -9,7 +9,7 @@ import numpy as np
 from bitfleet._edge.arrays import Array, Codes, Flags, Floats, Ints
 from bitfleet._edge.choices import DEFAULT_FALSE_ALARMS
 from bitfleet._edge.inference.encoder import Encoder
-from bitfleet._edge.inference.novelty import Exemplars
+from bitfleet._edge.inference.novelty import RADIUS_STEP, Exemplars
 from bitfleet._edge.learn.validation import balanced_sample, ranks
 
 _MAX_CODES = 4096
@@ -17,9 +17,10 @@ _MIN_CODES = 512
 _MAX_BYTES = 1 << 17
 _FOLDS = 5
 _MAX_HELD_OUT = 5000
+_RADIUS_QUANTILE, _FLOOR_QUANTILE = 0.97, 0.9  # of a class's held-out distances, and of all classes'
+_MIN_RADIUS_WINDOWS = 50
 
 # The cap on the novelty threshold.
-
 _CAP_FRACTION = 0.8  # of the way from the distance of a typical code, which is 1, to that of a random code
 _MAX_FALSE_ALARMS = 0.1  # the cap never raises the rate above this
 _MIN_CAP = 2.5  # random codes are nearer than this only if the classes fill the space of codes
@@ -50,24 +51,27 @@ def choose_exemplars(
     Labels are class indices. An encoder gives its own training rows much more similar codes than it gives new ones, so
     if it was trained on these rows, pass `fold_results`. Without them, rows are held out of the exemplars only.
     """
-    rng = np.random.default_rng(seed)
+    rng, of_features = np.random.default_rng(seed), encoder.hyperplanes is None
+    class_bits = class_bits if encoder.projections is None else encoder.sign_bits
 
     def sampled(source_codes: Codes, source_labels: Ints) -> Exemplars:
         rows = balanced_sample(source_labels, max_exemplars(encoder), seed)
-        return Exemplars(
-            source_codes[rows], source_labels[rows], 1.0, false_alarms, encoder.hyperplanes is None, class_bits
-        )
+        examples = source_codes[rows], source_labels[rows]
+        return Exemplars(*examples, 1.0, false_alarms, of_features, class_bits, projections=encoder.projections)
 
     if not fold_results:
         folds = assign_folds(labels, groups, _FOLDS)
         fold_results = [FoldResult(codes, folds != fold, folds == fold) for fold in np.unique(folds)]
     exemplars = sampled(codes, labels)
-    distances: list[Floats] = [np.ones(1)]
+    tests = []
     for fold_codes, trained, held_out in fold_results:
         if trained.any():
             queries = rng.permutation(np.flatnonzero(held_out))[:_MAX_HELD_OUT]
-            distances.append(sampled(fold_codes[trained], labels[trained]).distances(fold_codes[queries]))
-    held_out_distances = np.concatenate(distances)
+            tests.append((sampled(fold_codes[trained], labels[trained]), fold_codes[queries], labels[queries]))
+    if encoder.projections is not None and labels.any() and tests:
+        exemplars = replace(exemplars, radii=_radii(tests, labels.max() + 1))
+    distances = [replace(fold, radii=exemplars.radii).distances(queries) for fold, queries, _ in tests]
+    held_out_distances = np.concatenate([np.ones(1), *distances])
     threshold = _threshold(held_out_distances, false_alarms)
     # A user who asks for fewer false alarms than the default gets them, with no cap on the threshold.
     if labels.any() and not exemplars.of_features and false_alarms >= DEFAULT_FALSE_ALARMS:
@@ -75,6 +79,22 @@ def choose_exemplars(
         if cap < threshold:
             threshold, false_alarms = cap, max(false_alarms, round(float(np.mean(held_out_distances > cap)), 3))
     return replace(exemplars, threshold=threshold, false_alarms=false_alarms)
+
+
+def _radii(tests: Sequence[tuple[Exemplars, Codes, Ints]], n_classes: int) -> Floats:
+    """How far each class's held-out windows reach, relative to all of them.
+
+    Some classes vary far more between wearers or machines than others. With one threshold for all, they would set it.
+    """
+    distances = np.concatenate([fold.distances(queries) for fold, queries, _ in tests])
+    labels = np.concatenate([truth for *_, truth in tests])
+    if len(distances) < _MIN_RADIUS_WINDOWS:
+        return np.ones(n_classes)
+    floor, usual = np.quantile(distances, [_FLOOR_QUANTILE, _RADIUS_QUANTILE])
+    by_class = [distances[labels == label] for label in range(n_classes)]
+    reaches = [np.quantile(each, _RADIUS_QUANTILE) if len(each) >= _MIN_RADIUS_WINDOWS else usual for each in by_class]
+    radii: Floats = np.rint((np.maximum(reaches, floor) / usual).clip(0.25, 4) / RADIUS_STEP) * RADIUS_STEP
+    return radii
 
 
 def _threshold_cap(exemplars: Exemplars, bits: int, held_out_distances: Floats, rng: np.random.Generator) -> float:

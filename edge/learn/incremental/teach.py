@@ -11,11 +11,13 @@ from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.evaluation.metrics import Scores, indices, score
 from bitfleet._edge.inference.model import Classes, Model
 from bitfleet._edge.inference.novelty import MAX_PROFILES, Exemplars
+from bitfleet._edge.inference.sensor_check import is_sound
 from bitfleet._edge.inference.tables import MAX_CLASSES, Tables
 from bitfleet._edge.inference.tree import Tree
 from bitfleet._edge.kernels.parallel import parallel_map
 from bitfleet._edge.learn.borders.trees import fit_tree
 from bitfleet._edge.learn.calibration import best_scale
+from bitfleet._edge.learn.incremental.excuses import excused_causes
 from bitfleet._edge.learn.incremental.exemplars import assign_folds, choose_exemplars, max_exemplars
 from bitfleet._edge.learn.incremental.residual_fit import constant_tables, fit_residual
 from bitfleet._edge.learn.options import Options
@@ -53,6 +55,8 @@ class Taught:
     """The change on the newly recorded windows."""
     remembered: BeforeAndAfter | None
     """The change on the old model's exemplars, which that model was trained on. None when teaching afresh."""
+    unsound: int = 0
+    """How many recorded windows were left out, because their sensor had a fault that is not usual in their class."""
 
     @property
     def harmed(self) -> list[str]:
@@ -74,8 +78,10 @@ def teach_codes(
             "teach the .bfm that `train` wrote, or give --afresh to keep only the recorded labels"
         )
     kept_classes = () if afresh else model.classes
-    truth, classes = _indexed_labels(labels, kept_classes, model.unfamiliar_label)
-    rows = balanced_sample(truth, _MAX_RECORDED_WINDOWS, seed)
+    truth, classes = _indexed_labels(labels, kept_classes, model)
+    excused = excused_causes(model.encoder, codes, truth, len(classes), None if afresh else model.excused)
+    sound = is_sound(model.encoder.faults(codes), truth, excused)
+    rows = np.flatnonzero(sound)[balanced_sample(truth[sound], _MAX_RECORDED_WINDOWS, seed)]
     codes, truth, groups = codes[rows], truth[rows], None if groups is None else groups[rows]
     folds = assign_folds(truth, groups, _FOLDS)
     if old_exemplars is None:
@@ -95,7 +101,9 @@ def teach_codes(
             teaching_round.fit, [all_examples, *(all_examples.take(~rows) for rows in fold_masks)]
         )
     earlier_classes = model.earlier_classes_for(classes)
-    taught = replace(model, classes=classes, tree=tree, exemplars=exemplars, earlier_classes=earlier_classes)
+    taught = replace(
+        model, classes=classes, tree=tree, exemplars=exemplars, earlier_classes=earlier_classes, excused=excused
+    )
     taught = blob.unpack(blob.pack(_calibrated(taught, fold_models, all_examples, fold_masks)))
 
     predicted, novelty = np.full(len(folds), -1), np.zeros(len(folds))
@@ -114,18 +122,19 @@ def teach_codes(
         )
 
     recorded = np.arange(len(folds)) < len(codes)
-    return Taught(taught, classes[len(kept_classes) :], change(recorded), None if afresh else change(~recorded))
+    remembered = None if afresh else change(~recorded)
+    return Taught(taught, classes[len(kept_classes) :], change(recorded), remembered, int(np.sum(~sound)))
 
 
-def _indexed_labels(labels: Array, kept: Classes, unfamiliar_label: str) -> tuple[Ints, Classes]:
+def _indexed_labels(labels: Array, kept: Classes, model: Model) -> tuple[Ints, Classes]:
     """Each label's class index, and the classes: first the kept ones, in their old order, and then the new."""
     if not len(labels):
         raise BitfleetError("there are no labelled windows to teach from")
     truth, classes = indices(labels, kept)
-    if len(classes) > MAX_CLASSES:
-        raise BitfleetError(f"a model has at most {MAX_CLASSES} classes, and these labels would make {len(classes)}")
+    if len(classes) > (most := model.encoder.max_classes):
+        raise BitfleetError(f"this model has at most {most} classes, and these labels would make {len(classes)}")
     for label, count in list(zip(classes, np.bincount(truth), strict=False))[len(kept) :]:
-        if label == unfamiliar_label:
+        if label == model.unfamiliar_label:
             raise BitfleetError(f'"{label}" is the state of an unfamiliar device; name the class, or give no label')
         if count < MIN_WINDOWS:
             raise BitfleetError(f'a new class needs {MIN_WINDOWS} windows, ideally 50, but "{label}" has {count}')
@@ -170,7 +179,7 @@ class _TeachingRound:
         if n_classes == 1:
             return Tree.from_tables(constant_tables())
         if encoder.hyperplanes is not None:
-            return Tree.from_tables(fit_residual(self.earlier_tables, codes, encoder.bits, labels, weights, n_classes))
+            return Tree.from_tables(fit_residual(self.earlier_tables, codes, encoder, labels, weights, n_classes))
         rows = np.repeat(np.arange(len(labels)), np.rint(weights).astype(np.int64).clip(1))
         options = Options(method="borders", sensing="none", plan="one-vs-rest", seed=self.seed)
         return fit_tree(codes[rows], encoder, labels[rows], self.classes, options, None)

@@ -12,13 +12,16 @@ from bitfleet._edge.blob.nodes import count_inputs
 from bitfleet._edge.cost import instructions
 from bitfleet._edge.cost.ram import planned_ram_bytes
 from bitfleet._edge.errors import BitfleetError
+from bitfleet._edge.inference.blocks import Octaves
 from bitfleet._edge.inference.encoder import Encoder
-from bitfleet._edge.inference.hyperplanes import MAX_WEIGHTS
+from bitfleet._edge.inference.hyperplanes import MAX_BITS, MAX_WEIGHTS
+from bitfleet._edge.inference.sensor_check import DETECTED
 from bitfleet._edge.learn.borders import trees
 from bitfleet._edge.learn.compress import shrink
-from bitfleet._edge.learn.encoder import codebook
+from bitfleet._edge.learn.encoder import codebook, projections
 from bitfleet._edge.learn.encoder.candidates import Candidate
 from bitfleet._edge.learn.encoder.pools import Pool
+from bitfleet._edge.learn.encoder.sensor_check import CheckPlan
 from bitfleet._edge.learn.search.task import Hyperparameters, TrainingTask
 from bitfleet._edge.learn.tables.shape import Shape, min_tables_bytes, min_tables_instructions, tables_within
 
@@ -129,10 +132,16 @@ def _limit(task: TrainingTask) -> Cost:
 
 
 def _full_shape(task: TrainingTask, params: Hyperparameters) -> Shape:
-    n_features, n_narrow = params.candidate.encoder.n_features, params.candidate.n_general_features
-    narrow = (task.agnostic_bits, n_narrow) if task.agnostic_bits and task.selects_features else (0, 0)
-    bits = min(params.bits, MAX_WEIGHTS // n_features)
-    return Shape(bits, n_features, params.weight_bits, params.density, 1, params.width, params.cell_bits, narrow=narrow)
+    """Its bits are the hyperplanes', so they leave out those of any projections and sensor check."""
+    n_features = params.candidate.encoder.n_features
+    bits = min(
+        params.bits - task.agnostic_bits * task.selects_features, _max_sign_bits(task), MAX_WEIGHTS // n_features
+    )
+    return Shape(bits, n_features, params.weight_bits, params.density, 1, params.width, params.cell_bits)
+
+
+def _max_sign_bits(task: TrainingTask) -> int:
+    return (task.options.bits or MAX_BITS) - task.check_bits
 
 
 def _with_stumps(task: TrainingTask, shape: Shape, share: float) -> Shape:
@@ -173,13 +182,15 @@ def _min_shape(task: TrainingTask, candidate: Candidate) -> Shape:
     if not task.learns_hyperplanes(candidate):
         return Shape(encoder.bits)
     features = 1 if encoder.landmarks is None and not task.selects_features else encoder.n_features
-    return Shape(min(task.options.bits or 8, max(1, (len(task.classes) - 1).bit_length())), features)
+    return Shape(min(_max_sign_bits(task), max(1, (len(task.classes) - 1).bit_length())), features)
 
 
 def _fixed_bytes(task: TrainingTask, encoder: Encoder, bits: int) -> int:
     """The size of an image with this encoder as it is, not counting the classifier."""
     codebook_bytes = codebook.reserved_bytes(bits) if task.options.compact else 0
-    return sizes.bytes_without_classifier(encoder, task.classes, task.options.flash_bytes) + codebook_bytes
+    is_kept = encoder.sensor_check is not None and task.sensor_check is None  # its check may meet new classes
+    other_bytes = codebook_bytes + sizes.excused_bytes(len(task.classes)) * is_kept
+    return sizes.bytes_without_classifier(encoder, task.classes, task.options.flash_bytes) + other_bytes
 
 
 def _encoder_instructions(task: TrainingTask, encoder: Encoder) -> float:
@@ -193,17 +204,42 @@ def _encoder_instructions(task: TrainingTask, encoder: Encoder) -> float:
 def _encoder_cost(task: TrainingTask, candidate: Candidate, shape: Shape) -> Cost:
     """The cost of a model whose encoder is the candidate, trained to this shape, not counting the classifier."""
     encoder, n_features = candidate.encoder, shape.features or candidate.encoder.n_features
-    flash, count = _fixed_bytes(task, encoder, shape.bits), _encoder_instructions(task, encoder)
+    bits, check = shape.bits + task.check_bits, task.sensor_check
+    flash, count = 0, _encoder_instructions(task, encoder)
     if shape.features:
         dropped = encoder.n_features - shape.features
         flash += shape.hyperplanes_bytes() - sizes.front_end_saving(encoder.front_end, dropped)
         count += shape.hyperplanes_instructions() - instructions.PER_FEATURE * dropped
-    ram = planned_ram_bytes(encoder, n_features, shape.bits, len(task.classes), compact=task.options.compact)
+    if task.value_bits:  # only a model with no budget has these, so only their size matters
+        n_values, width = task.values(encoder.n_general_features)
+        flash += sizes.projections_bytes(projections.ROWS, encoder.n_general_features, n_values, width)
+        bits += n_values * width
+    if check is not None:
+        flash += sizes.sensor_check_bytes(check.n_channels, n_features, check.terms)
+        count += _check_instructions(encoder, check) if task.options.instructions else 0
+    flash += _fixed_bytes(task, encoder, bits)
+    ram = planned_ram_bytes(
+        encoder, n_features, bits, len(task.classes), compact=task.options.compact, checked=check is not None
+    )
     return Cost(flash, instructions.MARGIN * count, ram)
 
 
+def _check_instructions(encoder: Encoder, check: CheckPlan) -> float:
+    length, n_read = (
+        encoder.front_end.config.block(Octaves).remaining(encoder.signal.window),
+        encoder.channels_read.sum(),
+    )
+    checking = instructions.sensor_check_instructions(
+        check.n_channels, int(n_read), length, len(DETECTED) * check.terms
+    )
+    return checking + instructions.fault_instructions(check.bits)
+
+
 def _with_least_classifier(task: TrainingTask, candidate: Candidate, shape: Shape, encoder: Cost) -> Cost:
-    n_classes, n_inputs = len(task.classes), shape.bits if shape.features else count_inputs(candidate.encoder)
+    n_classes, n_inputs = (
+        len(task.classes),
+        shape.bits + task.check_bits if shape.features else count_inputs(candidate.encoder),
+    )
     flash, count = min_tables_bytes(n_inputs, n_classes), min_tables_instructions(n_inputs, n_classes)
     if not (task.keeps_tuned_tables or n_classes == 1):
         flash = max(flash, min_classifier_bytes(task, n_inputs))

@@ -6,11 +6,14 @@ from dataclasses import dataclass, field
 from bitfleet._edge.arrays import Ints
 from bitfleet._edge.inference.model import Classes
 from bitfleet._edge.learn.encoder.candidates import Candidate
+from bitfleet._edge.learn.encoder.sensor_check import CheckPlan
 from bitfleet._edge.learn.options import Options
 from bitfleet._edge.learn.tables.tuned import Augmentation
 from bitfleet._edge.learn.validation import Split
 
 _AGNOSTIC_BITS = 48
+_ONE_CLASS_VALUE_BITS = 60  # of 64, of which the others are one-class thresholds
+_VALUE_WIDTH, _ONE_CLASS_VALUE_WIDTH = 3, 4  # with one class, the values must also span its faults
 _MIN_CLASS_BITS, _MAX_CLASS_BITS = 16, 80
 _DEFAULT_FLASH_BYTES = 8192
 
@@ -26,6 +29,7 @@ class TrainingTask:
     options: Options
     selects_features: bool = False
     """Whether each model selects its features from a pool."""
+    sensor_check: CheckPlan | None = None
 
     @property
     def flash_bytes(self) -> float:
@@ -51,6 +55,24 @@ class TrainingTask:
     def agnostic_bits(self) -> int:
         """The number of class-agnostic bits, which serve teaching and novelty. There are none under a budget."""
         return 0 if self.options.budgeted else _AGNOSTIC_BITS
+
+    @property
+    def check_bits(self) -> int:
+        return 0 if self.sensor_check is None else self.sensor_check.bits
+
+    @property
+    def value_bits(self) -> int:
+        """How many of the class-agnostic bits may hold the values of quantised projections."""
+        if self.options.budgeted or self.options.sensing != "learned":
+            return 0
+        if len(self.classes) == 1:
+            return _ONE_CLASS_VALUE_BITS - self.check_bits
+        return (self.agnostic_bits - self.check_bits) * self.selects_features
+
+    def values(self, n_inputs: int) -> tuple[int, int]:
+        """The number and the width of the values of projections on so many features."""
+        width = _ONE_CLASS_VALUE_WIDTH if len(self.classes) == 1 else _VALUE_WIDTH
+        return min(self.value_bits // width, n_inputs + 1), width
 
     @property
     def keeps_tuned_tables(self) -> bool:

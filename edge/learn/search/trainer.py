@@ -1,5 +1,6 @@
 """Training an encoder and its tables with one set of hyperparameters."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,7 +13,7 @@ from bitfleet._edge.inference.hyperplanes import Hyperplanes
 from bitfleet._edge.inference.tables import Tables
 from bitfleet._edge.learn.encoder.candidates import Candidate
 from bitfleet._edge.learn.encoder.class_agnostic import agnostic_hyperplanes
-from bitfleet._edge.learn.encoder.scaling import pruned_front_end
+from bitfleet._edge.learn.encoder.scaling import pruned_front_end, rescaled_front_end
 from bitfleet._edge.learn.encoder.stumps import fit_stumps
 from bitfleet._edge.learn.search.budget import fitted_shape
 from bitfleet._edge.learn.search.selection import Selector
@@ -27,6 +28,7 @@ from bitfleet._edge.learn.tables.tuned import (
 )
 
 _BASE_FEATURE_VALUES = 1 << 20  # rows times features; a larger job gets more time
+_ONE_CLASS_FACTOR = 1 / 6  # on the features, so that faults far from the class are not all clipped alike
 
 
 @dataclass(frozen=True)
@@ -65,17 +67,18 @@ class Trainer:
         params = self.selector.select(params, rows)
         task, candidate, seed = self.task, params.candidate, self.task.options.seed
         shape, inputs, labels = fitted_shape(task, params), candidate.inputs(rows), task.labels[rows]
-        has_agnostic_bits = task.agnostic_bits and task.learns_hyperplanes(candidate)
-        agnostic = _agnostic_hyperplanes(task, candidate, rows) if has_agnostic_bits else None
+        has_agnostic_bits = task.agnostic_bits and task.learns_hyperplanes(candidate) and not task.value_bits
+        agnostic = (
+            agnostic_hyperplanes(candidate.features[rows], labels, task.agnostic_bits, seed)
+            if has_agnostic_bits
+            else None
+        )
         stumps = fit_stumps(candidate.features[rows], labels, shape.stumps, seed) if shape.stumps else None
-        # Tables gain from tapping the class-agnostic bits of a table's columns, but not those of selected features.
-        tapped, narrow = (None, agnostic) if any(shape.narrow) else (agnostic, None)
-        arguments = inputs, labels, len(task.classes), replace(shape, bits=shape.wide_bits), params.augmentation
-        tuned = tune(*arguments, n_samples, seed, fixed=stacked(stumps, tapped), advance=advance)
-        if (planes := stacked(tuned.hyperplanes, narrow)) is None:
+        arguments = inputs, labels, len(task.classes), shape, params.augmentation
+        tuned = tune(*arguments, n_samples, seed, fixed=stacked(stumps, agnostic), advance=advance)
+        if tuned.hyperplanes is None:
             return candidate.encoder, tuned.tables, candidate.encoder.codes(candidate.features)
-        thresholds = planes.thresholds if narrow is None else quantised_thresholds(planes.thresholds)
-        planes = replace(planes, thresholds=thresholds, narrow=shape.narrow, limit=candidate.limit)
+        planes = replace(tuned.hyperplanes, limit=candidate.limit)
         encoder, codes = _with_hyperplanes(candidate, planes, tuned.used_features)
         return encoder, tuned.tables, codes
 
@@ -84,17 +87,16 @@ class Trainer:
         return self.selector.select(params, split.training(0) if len(split) else np.ones(len(split.folds), np.bool_))
 
 
-def _agnostic_hyperplanes(task: TrainingTask, candidate: Candidate, rows: Flags) -> Hyperplanes:
-    """The class-agnostic hyperplanes, which give no weight to filters."""
-    features, n_general = candidate.features[rows], candidate.n_general_features
-    planes = agnostic_hyperplanes(features[:, :n_general], task.labels[rows], task.agnostic_bits, task.options.seed)
-    return replace(planes, weights=np.pad(planes.weights, ((0, 0), (0, features.shape[1] - n_general))))
-
-
 def agnostic_encoder(task: TrainingTask, params: Hyperparameters, rows: Flags) -> tuple[Encoder, Codes]:
     """The encoder of a one-class model, in which every bit is class-agnostic, and the codes of all rows."""
     candidate = params.candidate
     shape = fitted_shape(task, replace(params, weight_bits=4, density=1.0, hyperplanes_share=0.9))
+    if task.value_bits:
+        shape = replace(shape, bits=shape.bits - task.check_bits - math.prod(task.values(shape.features)))
+    if task.value_bits and candidate.encoder.landmarks is None:
+        factors = np.full(candidate.encoder.n_features, _ONE_CLASS_FACTOR)
+        front_end = rescaled_front_end(candidate.encoder.front_end, factors, 0 * factors)
+        candidate = Candidate(replace(candidate.encoder, front_end=front_end), candidate.samples)
     used = np.zeros(candidate.encoder.n_features, np.bool_)
     used[np.linspace(0, len(used) - 1, shape.features).astype(int)] = True
     planes = agnostic_hyperplanes(candidate.features[rows][:, used], task.labels[rows], shape.bits, task.options.seed)

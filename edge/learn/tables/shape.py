@@ -28,22 +28,13 @@ class Shape:
     cell_bits: int = 4
     stumps: int = 0
     """How many of the bits are decision stumps, which test a single feature."""
-    narrow: tuple[int, int] = 0, 0
-    """How many of the bits are class-agnostic ones that are stored apart, and how many features they weigh."""
-
-    @property
-    def wide_bits(self) -> int:
-        """The other bits, which are the only ones that the tables tap."""
-        return self.bits - self.narrow[0]
 
     def hyperplanes_bytes(self) -> int:
-        wide = sizes.hyperplanes_bytes(self.wide_bits, self.features, self.weight_bits, self.density, self.stumps)
-        return wide + (sizes.hyperplanes_bytes(*self.narrow, 4, 1, 0) if any(self.narrow) else 0)
+        return sizes.hyperplanes_bytes(self.bits, self.features, self.weight_bits, self.density, self.stumps)
 
     def hyperplanes_instructions(self) -> float:
         density = 1 - self.stumps / self.bits * (1 - 1 / self.features) if self.stumps else self.density
-        wide = instructions.hyperplanes_instructions(self.wide_bits, self.features, density, self.weight_bits)
-        return wide + instructions.hyperplanes_instructions(*self.narrow, 1)
+        return instructions.hyperplanes_instructions(self.bits, self.features, density, self.weight_bits)
 
     def tables_instructions(self, n_classes: int) -> float:
         return instructions.tables_instructions(
@@ -60,12 +51,12 @@ def tables_within(shape: Shape, n_classes: int, max_bytes: float | None, max_ins
     If the bytes hold too few to tap every bit, the tables are made narrower and their cells less precise.
     """
     shape, max_bytes = (
-        replace(shape, width=min(shape.width, shape.wide_bits)),
+        replace(shape, width=min(shape.width, shape.bits)),
         np.inf if max_bytes is None else max_bytes,
     )
     while True:
         storable, count = (_affordable_tables(shape, n_classes, max_bytes, most) for most in (np.inf, max_instructions))
-        is_enough = storable * shape.width >= shape.wide_bits or storable == _useful_tables(shape, n_classes)
+        is_enough = storable * shape.width >= shape.bits or storable == _useful_tables(shape, n_classes)
         if (is_enough and count) or (shape.width == 1 and shape.cell_bits <= 2):
             break
         narrower = shape.width > 2 or shape.cell_bits <= 2
@@ -86,7 +77,7 @@ def min_tables_instructions(bits: int, n_classes: int) -> float:
 
 def _useful_tables(shape: Shape, n_classes: int) -> int:
     """The number of tables beyond which more do not help. More classes need more."""
-    return min(max(1, round(max(shape.wide_bits, 32) * min(1.5 * np.sqrt(n_classes), 4) / shape.width)), _MAX_TABLES)
+    return min(max(1, round(max(shape.bits, 32) * min(1.5 * np.sqrt(n_classes), 4) / shape.width)), _MAX_TABLES)
 
 
 def _affordable_tables(shape: Shape, n_classes: int, max_bytes: float, max_instructions: float) -> int:
