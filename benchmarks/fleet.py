@@ -107,9 +107,10 @@ def compact_row(name: str, model: Model, data: Path) -> list[object]:
 
 
 def main() -> None:
-    sets = [("watch_demo", RECORDINGS, 32)]
+    sets = [("watch_demo", RECORDINGS, 32), ("watch_demo", RECORDINGS, None)]
     for folder in sys.argv[1:2]:
-        sets += [("hapt", Path(folder, "hapt.npz"), 32), ("cwru", Path(folder, "cwru.npz"), 16)]
+        budgets = {"hapt": 32, "cwru": 16}
+        sets += [(name, Path(folder, f"{name}.npz"), each) for name, bits in budgets.items() for each in (bits, None)]
     models = [bitfleet.train(data, bits=bits, compact=True) for _, data, bits in sets]
     print_table(
         ["Set", "Bits", "1 per frame", "4", "16", "64", "zlib, 16", "Compress 16", "Expand 16", "zlib's time"],

@@ -1,0 +1,128 @@
+"""How many devices with a broken sensor, and how many healthy ones, are flagged. docs/teaching.md has the results.
+
+A device is 20 consecutive test windows of one class and one person or machine. It takes about five core-minutes.
+"""
+
+import argparse
+import warnings
+from collections.abc import Callable, Iterator
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from benchmarks.teaching import FloatPeer, data_paths, trained
+from benchmarks.timing import print_table
+from bitfleet._edge.arrays import Flags, Floats, Ints
+from bitfleet._edge.evaluation.dataset import Dataset
+from bitfleet._edge.inference.model import Model
+from bitfleet.data import read_for, read_training
+
+SETS = "watch_demo", "hapt", "cwru", "fan"
+DEVICE_WINDOWS = 20
+WRONG_SCALE = 9.8
+HARMFUL_LOSS = 0.2  # of accuracy, for a swap of axes to count
+
+Judge = Callable[[Floats], Flags]
+"""Says which windows are unsound or unfamiliar."""
+
+
+def is_flagged(odd: Flags) -> Flags:
+    """For each device, whether 3 of 5 consecutive windows are odd. `odd` is shaped (devices, windows)."""
+    return (sliding_window_view(odd, 5, axis=1).sum(axis=2) >= 3).any(axis=1)
+
+
+def devices(test: Dataset) -> Ints:
+    """The rows of each device, shaped (devices, DEVICE_WINDOWS). Those of a short run are repeated to fill one."""
+    groups = np.zeros(len(test), np.int64) if test.groups is None else test.groups
+    runs = [
+        np.flatnonzero((test.labels == label) & (groups == group))
+        for label in np.unique(test.labels)
+        for group in np.unique(groups)
+    ]
+    starts = [(run, at) for run in runs if len(run) >= 5 for at in range(0, max(len(run) - DEVICE_WINDOWS, 0) + 1, 10)]
+    return np.array([np.resize(run[at : at + DEVICE_WINDOWS], DEVICE_WINDOWS) for run, at in starts])
+
+
+def faults(train: Dataset, test: Dataset, rows: Ints) -> Iterator[tuple[str, Floats]]:
+    """Each fault, and the windows of these devices with it. A fault of one axis is on another for each device."""
+    windows, rng = test.windows[rows].astype(np.float64), np.random.default_rng(0)
+    one_axis = (np.arange(len(rows))[:, None] % windows.shape[3] == np.arange(windows.shape[3]))[:, None, None]
+    mean, std, peak = (
+        train.windows.mean(axis=(0, 1)),
+        train.windows.std(axis=(0, 1)),
+        abs(train.windows).max(axis=(0, 1)),
+    )
+    yield "Zeros", 0 * windows
+    yield "Stuck", windows[:, :1, :1] + 0 * windows
+    yield "Dead axis", np.where(one_axis, 0, windows)
+    yield "Rail", np.where(one_axis, peak, windows)
+    yield "Too large", windows * WRONG_SCALE
+    yield "Too small", windows / WRONG_SCALE
+    yield "Noise", rng.normal(mean, std, windows.shape)
+
+
+def harmful_swaps(model: Model, test: Dataset) -> Iterator[Ints]:
+    """The orders of channels that swap two axes, on every sensor or on one, and cost much accuracy."""
+    n_channels, accuracy = test.windows.shape[2], np.mean(model.predict(test.windows) == test.labels)
+    sensors = np.arange(n_channels // 3 * 3 * (n_channels % 3 == 0)).reshape(-1, 3)
+    for swapped in [sensors, *(sensors[:, None] if len(sensors) > 1 else [])]:
+        for first, second in combinations(range(3), 2):
+            order = np.arange(n_channels)
+            order[swapped[:, first]], order[swapped[:, second]] = swapped[:, second], swapped[:, first]
+            if accuracy - np.mean(model.predict(test.windows[..., order]) == test.labels) > HARMFUL_LOSS:
+                yield order
+
+
+def flagged_shares(judge: Judge, train: Dataset, test: Dataset, swaps: list[Ints]) -> dict[str, float]:
+    """For each fault, and for none, the share of devices that are flagged."""
+    rows = devices(test)
+
+    def share(windows: Floats) -> float:
+        return float(is_flagged(judge(windows.reshape(-1, *windows.shape[2:])).reshape(rows.shape)).mean())
+
+    shares = {name: share(windows) for name, windows in faults(train, test, rows)}
+    swapped = [share(test.windows[rows][..., order]) for order in swaps]
+    return shares | {"Swapped": float(np.mean(swapped)) if swaps else np.nan, "Healthy": share(test.windows[rows])}
+
+
+def by_codes(model: Model) -> Judge:
+    return lambda windows: model.novelty(model.encode(windows)) > 1
+
+
+def by_device(model: Model) -> Judge:
+    """What a device that sends only labels can report."""
+    return lambda windows: model.faults(model.encode(windows)) > 0
+
+
+def results(path: Path, cache: Path | None) -> Iterator[tuple[str, dict[str, float]]]:
+    train = read_training([path])
+    default, small = trained(train, cache, path.stem), trained(train, cache, f"{path.stem}-2k", bits=32, flash="2k")
+    test, peer = read_for(default, [path], labelled=True), FloatPeer(default, train)
+    swaps, small_swaps = (list(harmful_swaps(model, test)) for model in (default, small))
+    yield "default", flagged_shares(by_codes(default), train, test, swaps)
+    yield "its check alone", flagged_shares(by_device(default), train, test, swaps)
+    yield "32 bits, 2 KiB", flagged_shares(by_codes(small), train, test, small_swaps)
+    yield "its check alone", flagged_shares(by_device(small), train, test, small_swaps)
+    yield "float features", flagged_shares(lambda windows: peer.novelty(windows) > 1, train, test, swaps)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, nargs="?", help="the folder of the data sets")
+    parser.add_argument("--cache", type=Path, help="a folder in which to keep the trained models")
+    arguments = parser.parse_args()
+    warnings.filterwarnings("ignore", "most windows are beyond")
+    rows = [(path.stem, *row) for path in data_paths(arguments.data, SETS) for row in results(path, arguments.cache)]
+    print_table(
+        ["Set", "Model", *rows[0][2]],
+        (
+            [name, model, *(f"{100 * share:.1f}".replace("nan", "") for share in shares.values())]
+            for name, model, shares in rows
+        ),
+    )
+
+
+if __name__ == "__main__":
+    main()
