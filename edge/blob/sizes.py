@@ -23,7 +23,7 @@ THRESHOLD_BITS = 11
 """Learnt thresholds are quantised to this many bits."""
 BIAS_BITS = 8
 """The biases of tuned tables are clipped to this many bits."""
-DETECTOR_WEIGHT_BITS = 6
+DETECTOR_WEIGHT_BITS = 8
 """The weights of a sensor check's detectors are quantised to this many bits."""
 MAX_NARROW_WIDTH = 8
 """The most taps that a narrow table has."""
