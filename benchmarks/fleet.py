@@ -107,18 +107,18 @@ def compact_row(name: str, model: Model, data: Path) -> list[object]:
 
 
 def main() -> None:
-    sets = [("watch_demo", RECORDINGS, 32), ("watch_demo", RECORDINGS, None)]
+    sets = [("watch_demo", RECORDINGS)]
     for folder in sys.argv[1:2]:
-        budgets = {"hapt": 32, "cwru": 16}
-        sets += [(name, Path(folder, f"{name}.npz"), each) for name, bits in budgets.items() for each in (bits, None)]
-    models = [bitfleet.train(data, bits=bits, compact=True) for _, data, bits in sets]
+        sets += [(name, Path(folder, f"{name}.npz")) for name in ("hapt", "cwru")]
+    models = [bitfleet.train(data, compact=True) for _, data in sets]
     print_table(
         ["Set", "Bits", "1 per frame", "4", "16", "64", "zlib, 16", "Compress 16", "Expand 16", "zlib's time"],
-        (compact_row(name, model, data) for (name, data, _), model in zip(sets, models, strict=True)),
+        (compact_row(name, model, data) for (name, data), model in zip(sets, models, strict=True)),
     )
-    print_table(["Samples per call to Device.feed", "Samples per second"], feed_rows(models[0]))
+    small = bitfleet.train(RECORDINGS, bits=32, compact=True)
+    print_table(["Samples per call to Device.feed", "Samples per second"], feed_rows(small))
     with tempfile.TemporaryDirectory() as folder:
-        save(models[0], blob := Path(folder, "watch.bfm"))
+        save(small, blob := Path(folder, "watch.bfm"))
         header = ["Devices", "Hours", "Frames, all kinds", "Python", "Command", "Memory", "Delivered", "Pure ALOHA"]
         print_table(header, fleet_rows(blob))
 

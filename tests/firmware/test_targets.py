@@ -7,6 +7,7 @@ import re
 import subprocess
 import tty
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -69,17 +70,26 @@ def test_every_test_window_of_the_demo_data_matches_python_on_a_cortex_m0(m0, de
     script.push(counts, *signal.quantise(counts * data["scale"])).check(m0)
 
 
-def test_the_demo_model_needs_at_most_8_kib_of_code_on_a_cortex_m0(need, demo_blob, tmp_path):
+def test_the_demo_model_needs_at_most_8_kib_of_m0_code_and_1600_bytes_for_its_projections_and_check(
+    need, demo_blob, tmp_path
+):
     need("arm-none-eabi-gcc")
     model = load(demo_blob)
-    assert flash_bytes(link_model(model, tmp_path)) - len(image(model)) <= 8 * 1024
+    bare = replace(model, encoder=replace(model.encoder, projections=None, sensor_check=None), exemplars=None)
+    whole, rest = (
+        flash_bytes(link_model(each, tmp_path / name)) - len(image(each)) for name, each in (("a", model), ("b", bare))
+    )
+    assert rest <= 8 * 1024
+    assert whole - rest <= 1600
 
 
 def test_a_program_holds_the_code_of_its_models_blocks_and_of_no_others(need, tmp_path):
     need("arm-none-eabi-gcc")
     for model in random_model(), *map(version_2_model, range(4)):
         symbols, config = Cortex(link_model(model, tmp_path)).symbols, model.encoder.front_end.config
-        assert {name for name in symbols if name.startswith("bf_measure_")} == {
+        assert ("bf_measure_check" in symbols) == (model.encoder.sensor_check is not None)
+        assert ("bf_encode_projected" in symbols) == (model.encoder.projections is not None)
+        assert {name for name in symbols if name.startswith("bf_measure_")} - {"bf_measure_check"} == {
             each.c_function for each in config.blocks if each.names
         }
         assert sum(name.startswith("bf_collect_") for name in symbols) == 1
