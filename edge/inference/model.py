@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 from bitfleet._edge.arrays import Array, Codes, Floats, Ints
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.evaluation.profile import Profile
-from bitfleet._edge.inference.durations import Durations
 from bitfleet._edge.inference import dead_codes, sensor_check
 from bitfleet._edge.inference.blind_spots import blind_spots
+from bitfleet._edge.inference.durations import Durations
 from bitfleet._edge.inference.encoder import Encoder
 from bitfleet._edge.inference.features import FEATURE_LIMIT
 from bitfleet._edge.inference.novelty import Exemplars

@@ -70,9 +70,7 @@ def test_every_test_window_of_the_demo_data_matches_python_on_a_cortex_m0(m0, de
     script.push(counts, *signal.quantise(counts * data["scale"])).check(m0)
 
 
-def test_the_demo_model_needs_at_most_8_kib_of_m0_code_and_1600_bytes_for_its_projections_and_check(
-    need, demo_blob, tmp_path
-):
+def test_the_demo_model_needs_8_kib_of_m0_code_besides_its_projections_and_check(need, demo_blob, tmp_path):
     need("arm-none-eabi-gcc")
     model = load(demo_blob)
     bare = replace(model, encoder=replace(model.encoder, projections=None, sensor_check=None), exemplars=None)
