@@ -10,12 +10,13 @@ from itertools import combinations
 from pathlib import Path
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from benchmarks.teaching import FloatPeer, data_paths, trained
 from benchmarks.timing import print_table
-from bitfleet._edge.arrays import Flags, Floats, Ints
+from bitfleet._edge.arrays import Floats, Ints
 from bitfleet._edge.evaluation.dataset import Dataset
+from bitfleet._edge.evaluation.smoothing import Smoother, Smoothing
+from bitfleet._edge.evaluation.window_scores import WindowScores
 from bitfleet._edge.inference.model import Model
 from bitfleet.data import read_for, read_training
 
@@ -24,13 +25,16 @@ DEVICE_WINDOWS = 20
 WRONG_SCALE = 9.8
 HARMFUL_LOSS = 0.2  # of accuracy, for a swap of axes to count
 
-Judge = Callable[[Floats], Flags]
-"""Says which windows are unsound or unfamiliar."""
+Judge = Callable[[Floats], WindowScores]
+"""Gives what a gateway would know of each window."""
 
 
-def is_flagged(odd: Flags) -> Flags:
-    """For each device, whether 3 of 5 consecutive windows are odd. `odd` is shaped (devices, windows)."""
-    return (sliding_window_view(odd, 5, axis=1).sum(axis=2) >= 3).any(axis=1)
+def flagged_share(model: Model, scores: WindowScores) -> float:
+    """The share of devices to which the gateway's default smoothing gives the state `unknown` at some time."""
+    smoother, signal = Smoother(model, Smoothing()), model.encoder.signal
+    times = np.arange(DEVICE_WINDOWS) * signal.hop / (signal.rate_hz or 1)
+    by_device = np.arange(len(scores.indices)).reshape(-1, DEVICE_WINDOWS)
+    return float(np.mean([len(model.classes) in smoother.replay(scores.take(rows), times) for rows in by_device]))
 
 
 def devices(test: Dataset) -> Ints:
@@ -75,12 +79,12 @@ def harmful_swaps(model: Model, test: Dataset) -> Iterator[Ints]:
                 yield order
 
 
-def flagged_shares(judge: Judge, train: Dataset, test: Dataset, swaps: list[Ints]) -> dict[str, float]:
+def flagged_shares(model: Model, judge: Judge, train: Dataset, test: Dataset, swaps: list[Ints]) -> dict[str, float]:
     """For each fault, and for none, the share of devices that are flagged."""
     rows = devices(test)
 
     def share(windows: Floats) -> float:
-        return float(is_flagged(judge(windows.reshape(-1, *windows.shape[2:])).reshape(rows.shape)).mean())
+        return flagged_share(model, judge(windows.reshape(-1, *windows.shape[2:])))
 
     shares = {name: share(windows) for name, windows in faults(train, test, rows)}
     swapped = [share(test.windows[rows][..., order]) for order in swaps]
@@ -88,12 +92,21 @@ def flagged_shares(judge: Judge, train: Dataset, test: Dataset, swaps: list[Ints
 
 
 def by_codes(model: Model) -> Judge:
-    return lambda windows: model.novelty(model.encode(windows)) > 1
+    return lambda windows: WindowScores.of_codes(model, model.encode(windows))
 
 
 def by_device(model: Model) -> Judge:
     """What a device that sends only labels can report."""
-    return lambda windows: model.faults(model.encode(windows)) > 0
+
+    def judge(windows: Floats) -> WindowScores:
+        codes = model.encode(windows)
+        return WindowScores.of_labels(model.classify(codes), len(model.classes), model.faults(codes))
+
+    return judge
+
+
+def by_peer(model: Model, peer: FloatPeer) -> Judge:
+    return lambda windows: by_codes(model)(windows)._replace(novelty=peer.novelty(windows), faults=None)
 
 
 def results(path: Path, cache: Path | None) -> Iterator[tuple[str, dict[str, float]]]:
@@ -101,11 +114,11 @@ def results(path: Path, cache: Path | None) -> Iterator[tuple[str, dict[str, flo
     default, small = trained(train, cache, path.stem), trained(train, cache, f"{path.stem}-2k", bits=32, flash="2k")
     test, peer = read_for(default, [path], labelled=True), FloatPeer(default, train)
     swaps, small_swaps = (list(harmful_swaps(model, test)) for model in (default, small))
-    yield "default", flagged_shares(by_codes(default), train, test, swaps)
-    yield "its check alone", flagged_shares(by_device(default), train, test, swaps)
-    yield "32 bits, 2 KiB", flagged_shares(by_codes(small), train, test, small_swaps)
-    yield "its check alone", flagged_shares(by_device(small), train, test, small_swaps)
-    yield "float features", flagged_shares(lambda windows: peer.novelty(windows) > 1, train, test, swaps)
+    yield "default", flagged_shares(default, by_codes(default), train, test, swaps)
+    yield "its check alone", flagged_shares(default, by_device(default), train, test, swaps)
+    yield "32 bits, 2 KiB", flagged_shares(small, by_codes(small), train, test, small_swaps)
+    yield "its check alone", flagged_shares(small, by_device(small), train, test, small_swaps)
+    yield "float features", flagged_shares(default, by_peer(default, peer), train, test, swaps)
 
 
 def main() -> None:
