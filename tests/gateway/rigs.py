@@ -37,10 +37,10 @@ def code_of(model, label):
     return codes[model.classify(codes) == model.classes.index(label)][0].tobytes()
 
 
-def walking_exemplars(label):
-    """One exemplar of walking, with a novelty threshold that makes running unfamiliar."""
+def walking_exemplars(*labels):
+    """One exemplar of walking for each label, with a novelty threshold that makes running unfamiliar."""
     codes = np.array([list(code_of(MODEL, label)) for label in ("walk", "run")], np.uint8)
-    exemplars = Exemplars(codes[:1], np.array([label]), 1.0)
+    exemplars = Exemplars(codes[[0] * len(labels)], np.array(labels), 1.0)
     return replace(exemplars, threshold=float(exemplars.distances(codes).mean()))
 
 

@@ -55,7 +55,7 @@ def test_duplicate_and_late_frames_get_results_but_no_vote():
 
 
 def test_a_device_whose_windows_stay_unfamiliar_becomes_unknown():
-    model = replace(MODEL, exemplars=walking_exemplars(1))
+    model = replace(MODEL, exemplars=walking_exemplars(0, 1))
     rig, sensor = RouterRig({"m": model}), FakeSensor()
     rig.send("a", *sensor.frames("walk", "walk", "walk", "run", "walk"))
     assert rig.events() == ["walk"]
