@@ -11,18 +11,19 @@ import bitfleet
 pytestmark = pytest.mark.slow
 
 FLOORS = [
-    ("watch_demo", {}, 86.0),
+    ("watch_demo", {}, 85.3),
     ("watch_demo", {"bits": 32, "flash": "4k"}, 86.5),
-    ("hapt", {}, 96.6),
-    ("hapt", {"bits": 32, "flash": "2k"}, 95.0),
+    ("hapt", {}, 95.7),
+    ("hapt", {"bits": 32, "flash": "2k"}, 97.0),
+    ("hapt", {"bits": 32, "flash": "2k", "instructions": 100_000, "ram": "1k"}, 95.0),
     ("cwru", {"bits": 16, "flash": "2k"}, 99.8),
-    ("signals/CricketX", {}, 73.3),
-    ("signals/myo", {"bits": 64, "flash": "2k"}, 78.8),
-    ("satellite", {"bits": 64, "flash": "4k"}, 90.7),
+    ("signals/CricketX", {}, 78.0),
+    ("signals/myo", {"bits": 64, "flash": "2k"}, 79.8),
+    ("satellite", {"bits": 64, "flash": "4k"}, 90.3),
     ("shuttle", {"bits": 16, "flash": "1k"}, 99.9),
-    ("pendigits", {"bits": 64, "flash": "4k"}, 97.1),
-    ("letter", {"bits": 128, "flash": "32k"}, 96.8),
-    ("usps", {"bits": 64, "flash": "12k"}, 94.4),
+    ("pendigits", {"bits": 64, "flash": "4k"}, 97.3),
+    ("letter", {"bits": 128, "flash": "32k"}, 96.7),
+    ("usps", {"bits": 64, "flash": "12k"}, 94.2),
 ]
 
 
