@@ -24,7 +24,7 @@ from bitfleet._edge.learn.validation import Split, balanced_sample
 
 _DEFAULT_RANDOM_BITS = 128
 _COMPARISON_ROWS = 1600  # front ends are compared on at most this many
-NO_SPECTRUM_PENALTY = 0.03  # added to a front end's error, since without a spectrum it may miss a class taught later
+_NO_SPECTRUM_PENALTY = 0.03
 _MIN_COLUMNS_TO_POOL = 128  # tabular data with more columns than this may gain by pooling them
 
 
@@ -46,10 +46,6 @@ class Candidate:
         )
         return features
 
-    @property
-    def n_general_features(self) -> int:
-        return self.encoder.n_general_features
-
     def inputs(self, rows: Flags) -> Floats:
         """The inputs of `tune`: the sign bits if the hyperplanes are fixed, or else the standardised features."""
         if self.encoder.hyperplanes is None:
@@ -63,6 +59,11 @@ def quantised(dataset: Dataset, *, raw: bool = False) -> tuple[Signal, Samples]:
     piece = max(1, (1 << 20) // samples[0].size)
     in_chunks(lambda rows: np.copyto(samples[rows], signal.quantise(dataset.windows[rows])[0]), len(samples), piece)
     return signal, samples
+
+
+def spectrum_penalty(encoder: Encoder) -> float:
+    """What is added to a default model's error if it has no spectrum, since it may then miss a class taught later."""
+    return _NO_SPECTRUM_PENALTY * (not encoder.front_end.config.block(Bands).edges)
 
 
 def encoder_candidates(
@@ -91,8 +92,7 @@ def encoder_candidates(
         )
         if not options.budgeted:
             errors = [
-                row_errors + NO_SPECTRUM_PENALTY * (not encoder.front_end.config.block(Bands).edges)
-                for row_errors, encoder in zip(errors, encoders, strict=True)
+                row_errors + spectrum_penalty(encoder) for row_errors, encoder in zip(errors, encoders, strict=True)
             ]
         shortlist = [shortlist[i] for i in front_ends.shortlist(errors)]
     else:

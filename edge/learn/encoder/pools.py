@@ -66,7 +66,7 @@ class Pool(Candidate):
     def cheapest(self) -> Flags:
         """The one feature that costs the least by itself."""
         work, needs = self.work
-        costs = np.array([each.instructions for each in work]) @ needs[:, : self.n_general_features]
+        costs = np.array([each.instructions for each in work]) @ needs[:, : self.encoder.n_general_features]
         only: Flags = np.arange(needs.shape[1]) == costs.argmin()
         return only
 

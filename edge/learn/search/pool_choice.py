@@ -4,11 +4,10 @@ import numpy as np
 
 from bitfleet._edge.arrays import Floats
 from bitfleet._edge.cost.instructions import feature_instructions, sampling_instructions
-from bitfleet._edge.inference.blocks import Bands
 from bitfleet._edge.kernels.parallel import parallel_map
 from bitfleet._edge.learn.calibration import brier_at_best_temperature
 from bitfleet._edge.learn.encoder import front_ends
-from bitfleet._edge.learn.encoder.candidates import NO_SPECTRUM_PENALTY, Candidate
+from bitfleet._edge.learn.encoder.candidates import Candidate, spectrum_penalty
 from bitfleet._edge.learn.encoder.pools import Pool
 from bitfleet._edge.learn.kernel_ridge import kernel_probabilities
 from bitfleet._edge.learn.search.selection import Selector
@@ -52,5 +51,5 @@ def _trial(selector: Selector, pool: Pool) -> tuple[Floats, float]:
             logits.append(np.log(kernel_probabilities(*examples, inputs[held_out], _KERNEL) + 1e-30))
             truth.append(task.labels[pool.rows[held_out]])
     errors = brier_at_best_temperature(np.vstack(logits), np.concatenate(truth)) if truth else np.zeros(1)
-    lacks_spectrum = task.agnostic_bits and not pool.encoder.front_end.config.block(Bands).edges
-    return errors + NO_SPECTRUM_PENALTY * bool(lacks_spectrum), float(np.mean(costs))
+    penalty = 0.0 if task.options.budgeted else spectrum_penalty(pool.encoder)
+    return errors + penalty, float(np.mean(costs))

@@ -90,7 +90,7 @@ class Selector:
         return pool.cheapest, None
 
     def _ranking(self, pool: Pool, rows: Flags) -> _Ranking:
-        task, n_features, n_general = self.task, pool.encoder.n_features, pool.n_general_features
+        task, n_features, n_general = self.task, pool.encoder.n_features, pool.encoder.n_general_features
         features, labels = pool.row_features[rows[pool.rows]], task.labels[pool.rows][rows[pool.rows]]
         inputs = features / np.float32(FEATURE_STD)
         spreads = np.sqrt((inputs - class_means(inputs, labels)[labels]).var(axis=0) + _VARIANCE_FLOOR)
