@@ -132,6 +132,7 @@ def test_the_keyboard_is_enough_and_live_changes_keep_its_place(serve, visit, st
     expect(page.get_by_role("searchbox")).to_have_value("cow")
     page.keyboard.press("Enter")
     expect(page.get_by_role("heading", level=1)).to_have_text("cow-2")
+    page.wait_for_load_state()  # the heading is shown before the scripts that make the buttons work have run
 
     page.get_by_role("button", name="4 weeks").press("Enter")
     expect(page.locator(".lane text")).to_contain_text(["walk"])
