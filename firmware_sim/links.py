@@ -7,21 +7,13 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from bitfleet._edge.errors import BitfleetError
+from bitfleet._edge.link.airtime import LORAWAN_OVERHEAD_BYTES, lora_airtime_s
 from bitfleet._edge.link.frames import MAX_BODY_BYTES
 from bitfleet._firmware_sim.constants import Constants, constant
 
-_LORAWAN_OVERHEAD_BYTES = 13  # header, address, counter, port and integrity code
-_LORA_BANDWIDTH_HZ = 125_000
 _RX2_DELAY_S = 2
 _MIN_RECEIVE_SYMBOLS = 6
 _TIMING_ERROR_S = 0.010
-
-
-def lora_airtime_s(phy_bytes: int, spreading_factor: int) -> float:
-    """Semtech's time on air at 125 kHz and coding rate 4/5, with 8 preamble symbols, an explicit header and a CRC."""
-    bits_per_block = 4 * (spreading_factor - 2 * (spreading_factor >= 11))
-    blocks = max(0, math.ceil((8 * phy_bytes - 4 * spreading_factor + 44) / bits_per_block))
-    return (12.25 + 8 + 5 * blocks) * (1 << spreading_factor) / _LORA_BANDWIDTH_HZ
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +65,7 @@ class LoRaWANLink(RadioLink):
     transmit_ma: float = constant(25.5)
 
     def airtime_s(self, frame_bytes: int) -> float:
-        return lora_airtime_s(frame_bytes + _LORAWAN_OVERHEAD_BYTES, self.spreading_factor)
+        return lora_airtime_s(frame_bytes + LORAWAN_OVERHEAD_BYTES, self.spreading_factor)
 
     def receive_s(self, frame_bytes: int) -> float:
         return self._receive_window_s(self.spreading_factor) + self._receive_window_s(12)

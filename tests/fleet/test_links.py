@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bitfleet._edge.errors import BitfleetError
+from bitfleet._edge.link.airtime import lora_airtime_s
 from bitfleet._firmware_sim.fleet import FleetSpec
-from bitfleet._firmware_sim.links import LINKS, lora_airtime_s, parse_links
+from bitfleet._firmware_sim.links import LINKS, parse_links
 from bitfleet._firmware_sim.medium import COLLIDED, CROWDED_OUT, DELIVERED, Medium
 
 
