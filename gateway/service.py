@@ -90,6 +90,8 @@ class Gateway:
             restore_filters=[topics.all_states],
             handle_message=self._handle_message,
         )
+        for subscription in self._local:
+            subscription.follow(self._publisher)
         self._outbox = self._publisher.outbox
         self._connections: list[Connection] = [self._publisher, *self._local, *self._remote]
         self._inputs: list[Subscription | SerialPort] = [*self._local, *self._remote, *self._ports]
@@ -244,8 +246,6 @@ class Gateway:
         ready = self._publisher.ready
         if ready and not self._was_ready:
             self._spool.release([_REFUSED])
-            for subscription in self._local:
-                subscription.use_protocol_of(self._publisher)
             if self._ever_ready:  # the broker may have lost its retained messages
                 self._table.schedule_all()
             self._ever_ready = True

@@ -9,7 +9,9 @@ from bitfleet._edge.link.topics import DEFAULT_PREFIX
 from bitfleet._gateway.defaults import DEFAULT_METRICS
 from bitfleet.options.keywords import Help
 
-BROKER_HELP = Help(None, "URL", f"The MQTT broker. Use mqtts:// for TLS. Default: {DEFAULT_URL}.")
+BROKER_HELP = Help(
+    None, "URL", f"The MQTT broker, or a cluster's nodes between commas. Use mqtts:// for TLS. Default: {DEFAULT_URL}."
+)
 CONFIG_HELP = Help(None, "FILE", "A TOML file of settings. Other options override it.")
 
 

@@ -1,4 +1,4 @@
-"""A broker's address and login, and paho clients that are configured with them.
+"""A broker's addresses and login, and paho clients that are configured with them.
 
 paho is imported only when a client is made, so that `--help` can show the default URL without loading it.
 """
@@ -6,15 +6,17 @@ paho is imported only when a client is made, so that `--help` can show the defau
 import logging
 import os
 import queue
+import re
 import socket
 import ssl
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import cycle
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from bitfleet._edge.errors import BitfleetError
 
@@ -72,36 +74,34 @@ def read_secret(path: Path) -> str:
 
 @dataclass(frozen=True)
 class Broker:
-    """A broker's address and the login for it. `str` gives a URL that holds no secret."""
+    """A broker's address and the login for it. `str` gives its URLs, which hold no secret.
+
+    A cluster has `other_addresses`. Clients try only these, and never one that a broker refers them to.
+    """
 
     host: str
     port: int
     tls: bool = False
     login: Login = Login()
+    other_addresses: tuple[tuple[str, int], ...] = ()
 
     @classmethod
-    def parse(cls, url: str = DEFAULT_URL, login: Login | None = None) -> "Broker":
-        """Read `mqtt://[user@]host[:port]` or `mqtts://...`. The login comes from the environment unless given."""
-        # Errors never quote the URL, since it may hold a password.
-        malformed = BitfleetError("a broker's URL must be mqtt://host:port, or mqtts://host:port for TLS")
-        try:
-            parts = urlsplit(url.strip())
-            port = parts.port
-            (parts.hostname or "").encode("idna")
-        except ValueError:
-            raise malformed from None
-        if parts.password is not None:
-            raise BitfleetError(
-                "a password in the broker's URL would show in the list of processes; "
-                "set BITFLEET_PASSWORD or BITFLEET_PASSWORD_FILE instead"
-            )
-        has_extra_parts = parts.path.strip("/") or parts.query or parts.fragment
-        if parts.scheme not in _DEFAULT_PORTS or not parts.hostname or has_extra_parts or port == 0:
-            raise malformed
+    def parse(cls, url: str | Sequence[str] = DEFAULT_URL, login: Login | None = None) -> "Broker":
+        """Read `mqtt://[user@]host[:port]` or `mqtts://...`, or several in a list or between commas.
+
+        The login comes from the environment unless given.
+        """
+        urls = [
+            _split_url(each) for each in re.split(r",\s*(?=\w+://)", url if isinstance(url, str) else ",".join(url))
+        ]
+        usernames = {unquote(parts.username) for parts in urls if parts.username}
+        if len(usernames) > 1 or len({parts.scheme for parts in urls}) > 1:
+            raise BitfleetError("a broker's URLs must all have the same user, and all be mqtt:// or all be mqtts://")
         login = login or Login.from_environment()
-        if parts.username:
-            login = replace(login, username=unquote(parts.username))
-        broker = cls(parts.hostname, port or _DEFAULT_PORTS[parts.scheme], parts.scheme == "mqtts", login)
+        if usernames:
+            login = replace(login, username=usernames.pop())
+        first, *others = [(str(parts.hostname), parts.port or _DEFAULT_PORTS[parts.scheme]) for parts in urls]
+        broker = cls(*first, urls[0].scheme == "mqtts", login, tuple(others))
         if (login.ca_file or login.cert_file) and not broker.tls:
             raise BitfleetError(f"certificates are given, but {broker} would not use them; write mqtts://")
         if login.password and not login.username:
@@ -109,8 +109,14 @@ class Broker:
         return broker
 
     def __str__(self) -> str:
-        host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"{'mqtts' if self.tls else 'mqtt'}://{host}:{self.port}"
+        scheme, addresses = "mqtts" if self.tls else "mqtt", [(self.host, self.port), *self.other_addresses]
+        return ",".join(f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}" for host, port in addresses)
+
+    @property
+    def nodes(self) -> list["Broker"]:
+        """A broker for each address, in the order in which to try them."""
+        addresses = [(self.host, self.port), *self.other_addresses]
+        return [Broker(host, port, self.tls, self.login) for host, port in addresses]
 
     def tls_context(self) -> ssl.SSLContext:
         """A context that verifies the broker's certificate and host name."""
@@ -144,7 +150,7 @@ class Broker:
 class BrokerSettings:
     """The table `broker` of a settings file."""
 
-    url: str = field(default=DEFAULT_URL, repr=False)
+    url: tuple[str, ...] | str = field(default=DEFAULT_URL, repr=False)
     protocol: Literal["auto", "5", "3.1.1"] = "auto"
     username: str | None = None
     password_file: Path | None = None
@@ -154,7 +160,7 @@ class BrokerSettings:
     key_file: Path | None = None
 
     def resolve(self, fallback: Login) -> Broker:
-        """The broker's address and login, with its secrets read. Unset fields come from `fallback`."""
+        """The broker's addresses and login, with its secrets read. Unset fields come from `fallback`."""
         password = configured_secret(self.password_file, self.password_env, "password")
         login = Login(
             self.username or fallback.username,
@@ -167,6 +173,28 @@ class BrokerSettings:
         if broker.tls:
             broker.tls_context()  # report bad certificates now, not at the first connection
         return broker
+
+
+def _split_url(url: str) -> SplitResult:
+    # Errors never quote the URL, since it may hold a password.
+    malformed = BitfleetError(
+        "a broker's URL must be mqtt://host:port, or mqtts://host:port for TLS, with commas between several"
+    )
+    try:
+        parts = urlsplit(url.strip())
+        port = parts.port
+        (parts.hostname or "").encode("idna")
+    except ValueError:
+        raise malformed from None
+    if parts.password is not None:
+        raise BitfleetError(
+            "a password in the broker's URL would show in the list of processes; "
+            "set BITFLEET_PASSWORD or BITFLEET_PASSWORD_FILE instead"
+        )
+    has_extra_parts = parts.path.strip("/") or parts.query or parts.fragment or "," in (parts.hostname or "")
+    if parts.scheme not in _DEFAULT_PORTS or not parts.hostname or has_extra_parts or port == 0:
+        raise malformed
+    return parts
 
 
 def _disable_nagle(_client: "Client", _userdata: object, connection: Any) -> None:
@@ -206,11 +234,38 @@ def connected(
 
     `on_message` runs on that thread and must not raise: a queue's `put` is the usual choice.
     """
+    nodes, failures = broker.nodes, []
+    with ExitStack() as stack:
+        for first in range(len(nodes)):
+            try:
+                client = stack.enter_context(
+                    _connected(nodes[first:] + nodes[:first], client_id, subscribe, on_message)
+                )
+                break
+            except BitfleetError as error:
+                failures.append(str(error))
+        else:
+            raise BitfleetError("; ".join(failures))
+        yield client
+
+
+@contextmanager
+def _connected(
+    nodes: list[Broker], client_id: str, subscribe: Sequence[str], on_message: Callable[["MQTTMessage"], None] | None
+) -> Iterator["Client"]:
+    """A client of the first node. Once that has accepted it, each failure moves it to the next."""
+    broker = next(turns := cycle(nodes))
+    has_started = False
     failures: queue.SimpleQueue[str | None] = queue.SimpleQueue()  # None reports success
     evictions = _EvictionWarning(broker)
 
     def report(request: str, reason: "ReasonCode") -> None:
         failures.put(f"refused {request}: {reason}" if reason.is_failure else None)
+
+    def move_on(client: "Client", _userdata: object = None) -> None:
+        if has_started and len(nodes) > 1:
+            node = next(turns)
+            client.connect_async(node.host, node.port, KEEPALIVE_S)
 
     def on_connect(
         client: "Client", _userdata: object, _flags: object, reason: "ReasonCode", _properties: object
@@ -223,15 +278,16 @@ def connected(
             report("the connection", reason)
 
     def on_disconnect(
-        _client: "Client", _userdata: object, _flags: object, reason: "ReasonCode", _properties: object
+        client: "Client", _userdata: object, _flags: object, reason: "ReasonCode", _properties: object
     ) -> None:
         needs = "a client certificate (BITFLEET_CERT_FILE, BITFLEET_KEY_FILE)" if broker.tls else "TLS (mqtts://)"
         failures.put(f"closed the connection without an answer; it may need {needs}")
         if reason.is_failure:
             evictions.closed()
+            move_on(client)
 
     client = broker.client(client_id)
-    client.on_connect, client.on_disconnect = on_connect, on_disconnect
+    client.on_connect, client.on_disconnect, client.on_connect_fail = on_connect, on_disconnect, move_on
     client.on_subscribe = lambda _c, _u, _mid, reasons, _p: report("a subscription", max(reasons))
     if on_message:
         client.on_message = lambda _c, _u, message: on_message(message)
@@ -248,6 +304,7 @@ def connected(
             failure = f"gave no MQTT answer in {_REPLY_TIMEOUT_S} s"
         if failure:
             raise BitfleetError(f"{broker} {failure}")
+        has_started = True
         yield client
     finally:
         client.disconnect()

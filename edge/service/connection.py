@@ -1,7 +1,8 @@
 """A connection to a broker that reconnects automatically. A service's event loop drives paho.
 
 Each attempt gets a new client, so no packet id or queued message outlives its connection. Only connecting runs on
-another thread, since DNS, TCP and TLS may each block for seconds.
+another thread, since DNS, TCP and TLS may each block for seconds. A failure moves the connection to the broker's next
+address.
 """
 
 import math
@@ -11,6 +12,7 @@ import socket
 import ssl
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -50,7 +52,9 @@ class Connection:
 
     def __init__(self, endpoint: Endpoint, purpose: str, event_log: IncidentLog, wake: Callable[[], None]) -> None:
         self.endpoint, self.event_log, self._wake = endpoint, event_log, wake
-        self.name = f"{endpoint.broker} ({purpose})"
+        self._purpose, self._component = purpose, f"{endpoint.broker} ({purpose})"
+        self._nodes = deque(endpoint.broker.nodes)  # the first is in use
+        self._leader: Connection | None = None
         self.client: Client | None = None
         self.ready = False
         self.retry_at = 0.0
@@ -64,7 +68,7 @@ class Connection:
         self._backoff_s = _RETRY_S[0]
         self._failure: str | None = None
         self._filters: Sequence[str] = ()
-        event_log.problems[self.name] = f"{self.name} is not connected yet"
+        event_log.problems[self._component] = f"{self._component} is not connected yet"
 
     def on_connect(self, client: Client, session_present: bool, properties: Properties) -> None:
         raise NotImplementedError
@@ -80,6 +84,10 @@ class Connection:
 
     def on_close(self) -> None:
         pass
+
+    @property
+    def name(self) -> str:
+        return f"{self._nodes[0]} ({self._purpose})"
 
     @property
     def max_unacknowledged(self) -> int:
@@ -98,15 +106,16 @@ class Connection:
         """Whether there is anything to read."""
         return self.has_buffered_input() or bool(select.select([self.socket()], [], [], 0)[0])
 
-    def use_protocol_of(self, other: "Connection") -> None:
-        """Use the MQTT version that another connection has negotiated with the same broker."""
-        if not self._connecting:
-            self._use_mqtt_5, self._may_fall_back = other._use_mqtt_5, False
+    def follow(self, leader: "Connection") -> None:
+        """Always use the address and the MQTT version that another connection has settled on."""
+        self._leader, self._may_fall_back = leader, False
 
     def poll_connect(self, now: float) -> float:
         """Start an attempt if one is due, or collect the outcome of the last. Returns the time to call again."""
         if not self._connecting and now >= self.retry_at:
             self._connecting = True
+            if leader := self._leader:
+                self._nodes, self._use_mqtt_5 = deque([leader._nodes[0]]), leader._use_mqtt_5
             threading.Thread(target=self._connect_in_background, daemon=True).start()
         with suppress(queue.Empty):
             outcome = self._connect_outcomes.get_nowait()
@@ -114,6 +123,7 @@ class Connection:
             if isinstance(outcome, Client):
                 self.client = outcome
             else:
+                self._use_mqtt_5 |= self._may_fall_back
                 self._schedule_retry(f"cannot reach {self.name}: {outcome}")
         return math.inf if self._connecting or self.client else self.retry_at
 
@@ -152,7 +162,7 @@ class Connection:
 
     def become_ready(self) -> None:
         self.ready = True
-        self.event_log.clear_problem(self.name)
+        self.event_log.clear_problem(self._component)
         self.event_log.info(f"connected to {self.name} with MQTT {'5' if self._use_mqtt_5 else '3.1.1'}")
 
     def reconnect_later(self, cause: str) -> None:
@@ -188,7 +198,9 @@ class Connection:
         min_s, max_s = _RETRY_S
         self._backoff_s = min_s if now - self.opened_at > _STABLE_AFTER_S else min(1.5 * self._backoff_s, max_s)
         self.retry_at = max(self.retry_at, now + self._backoff_s)
-        self.event_log.problem(self.name, "broker_away", cause)
+        self.event_log.problem(self._component, "broker_away", cause)
+        if self._use_mqtt_5 or not self._may_fall_back:  # otherwise this node has yet to be tried with 3.1.1
+            self._nodes.rotate(-1)
 
     def _cork(self, corked: bool) -> None:
         if _CORK and (connection := self.socket()):
@@ -202,7 +214,7 @@ class Connection:
         self._wake()
 
     def _connect(self) -> Client:
-        broker, session = self.endpoint.broker, dict[str, Any]()
+        broker, session = self._nodes[0], dict[str, Any]()
         options: dict[str, Any] = {"manual_ack": self.persistent, "reconnect_on_failure": False}
         if self._use_mqtt_5:
             properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]

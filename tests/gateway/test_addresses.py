@@ -1,0 +1,87 @@
+"""A broker with several addresses."""
+
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from brokers import free_port, wait_until
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+from rigs import FakeSensor, wait_for_payloads
+
+import bitfleet
+from bitfleet._edge.link.broker import Broker, Login, connected
+from bitfleet._gateway.config import Config
+
+
+def unused_url():
+    return f"mqtt://127.0.0.1:{free_port()}"
+
+
+def test_a_list_and_commas_name_the_same_nodes(tmp_path):
+    (path := tmp_path / "gateway.toml").write_text('broker.url = ["mqtts://a,b@one", "mqtts://[::1]:9"]')
+    broker = Config.read(path).broker.resolve(Login())
+    assert broker == Broker.parse("mqtts://a,b@one, mqtts://[::1]:9", Login())
+    assert broker.nodes == [Broker("one", 8883, True, Login("a,b")), Broker("::1", 9, True, Login("a,b"))]
+    assert str(broker) == "mqtts://one:8883,mqtts://[::1]:9"
+
+
+@pytest.mark.parametrize(
+    ("urls", "cause"),
+    [
+        ("mqtts://one,mqtt://two", "all be mqtts://"),
+        ("mqtt://a@one,mqtt://b@two", "the same user"),
+        ("mqtt://one,mqtt://a:secret@two", "list of processes"),
+        ("mqtt://one,two", "commas between several"),
+        ("mqtt://one:1,two:2", "commas between several"),
+        ([], "must be mqtt://"),
+    ],
+)
+def test_a_doubtful_list_is_refused(urls, cause):
+    with pytest.raises(bitfleet.BitfleetError, match=cause) as raised:
+        Broker.parse(urls, Login())
+    assert "secret" not in str(raised.value)
+
+
+def test_the_services_and_a_command_move_on_when_a_node_fails(new_broker, serve, stack, tmp_path):
+    nodes = [new_broker().start(), new_broker().start()]
+    urls, sensor, heard = ",".join([unused_url(), nodes[0].url, unused_url(), nodes[1].url]), FakeSensor(), []
+    gateway = stack.enter_context(serve(urls))
+    console = stack.enter_context(bitfleet.console(store=tmp_path / "s", listen="127.0.0.1:0", broker=urls).running())
+    client = stack.enter_context(connected(Broker.parse(urls), subscribe=["bitfleet/#"], on_message=heard.append))
+    client.reconnect_delay_set(0.05, 0.05)
+    for seq, node in enumerate(nodes):
+        log = node.folder / "mosquitto.log"
+        wait_until(lambda: log.read_text().count("New client connected") == 4)  # noqa: B023
+        wait_until(lambda: gateway.online.is_set() and console.online.is_set() and client.is_connected())
+        client.publish("bitfleet/d/up", sensor.frame(), 1)
+        wait_for_payloads(heard, "class", seq=seq)
+        assert not gateway.gauges().problems
+        node.stop()
+
+
+def test_a_command_names_every_node_that_it_could_not_reach():
+    urls = unused_url(), unused_url()
+    with pytest.raises(bitfleet.BitfleetError, match=".*".join(urls)), bitfleet.watch(",".join(urls)):
+        pass
+
+
+def test_a_login_does_not_follow_a_referral(broker, serve, stack):
+    listed, unlisted = (stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(2))
+    listed.settimeout(30)
+
+    def refer():
+        properties = Properties(PacketTypes.CONNACK)
+        properties.ServerReference = f"127.0.0.1:{unlisted.getsockname()[1]}"
+        use_another_server = b"\x00\x9c" + properties.pack()
+        with listed, listed.accept()[0] as connection:
+            connection.recv(1000)
+            connection.sendall(bytes([0x20, len(use_another_server)]) + use_another_server)
+
+    urls = f"mqtt://gateway@127.0.0.1:{listed.getsockname()[1]},{broker.url}"
+    referral = stack.enter_context(ThreadPoolExecutor()).submit(refer)
+    with serve(urls):
+        referral.result()
+    unlisted.setblocking(False)
+    with pytest.raises(BlockingIOError):
+        unlisted.accept()
