@@ -6,7 +6,7 @@ DATA ?= $(or $(BITFLEET_DATA),../shared/data)
 TOOLS := mosquitto:mosquitto mosquitto_sub:mosquitto-clients gcc:gcc g++:g++ \
 	arm-none-eabi-gcc:gcc-arm-none-eabi,libnewlib-arm-none-eabi riscv64-unknown-elf-gcc:gcc-riscv64-unknown-elf \
 	qemu-system-arm:qemu-system-arm avr-gcc:gcc-avr,avr-libc simavr:simavr systemd-analyze:systemd \
-	arduino-builder:arduino-builder,arduino-core-avr \
+	arduino-builder:arduino-builder,arduino-core-avr cmake:cmake \
 	chromium:chromium,fonts-dejavu-core shellcheck:shellcheck openssl:openssl ip:iproute2 \
 	pg_ctlcluster:postgresql
 

@@ -14,7 +14,7 @@ from bitfleet._edge.evaluation.metrics import Scores
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.inference.tree import Tree
 from bitfleet._edge.learn.options import size_in_bytes
-from bitfleet._firmware_sim.export import appended_bytes, export
+from bitfleet._firmware_sim.export import FOLDER_FORMATS, appended_bytes, export
 from bitfleet._firmware_sim.export.axes import parse_axes
 from bitfleet.arguments import Note, OutputKind, Paths, check_output_files, model_from, quiet
 from bitfleet.data.options import items_in, numbers_in
@@ -59,10 +59,14 @@ def pack(
     address, flash, encoder_only = _address(options.get("address")), options.get("flash"), options.get("encoder_only")
     axis_names = items_in(options.get("axes"))
     if output_format in ("bfm", "image") and (sensor_scale or sensor_offset or axis_names or address):
-        raise BitfleetError("--sensor-scale, --sensor-offset, --axes and --address are for --format c, arduino or hex")
+        raise BitfleetError(
+            "--sensor-scale, --sensor-offset, --axes and --address are for --format c, library, arduino or hex"
+        )
     if output_format == "bfm" and encoder_only:
-        raise BitfleetError("a .bfm holds a whole model; with --encoder-only use --format image, c, arduino or hex")
-    if output_format not in ("c", "arduino"):  # these write a folder
+        raise BitfleetError(
+            "a .bfm holds a whole model; with --encoder-only use --format image, c, library, arduino or hex"
+        )
+    if output_format not in FOLDER_FORMATS:
         may_replace_input = output_format == "bfm" and not _is_libagf(model)
         kind: OutputKind = "hex image" if output_format == "hex" else "model"
         check_output_files({kind: output}, [] if may_replace_input else [model])

@@ -18,7 +18,7 @@ def pack(
     ] = None,
     *,
     output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="OUT", help="The file to write, or for c and arduino the folder.")
+        Path, typer.Option("--output", "-o", metavar="OUT", help="The file to write, or the folder for sources.")
     ],
     as_json: JsonFlag = False,
     **options: Unpack[PackKeywords],

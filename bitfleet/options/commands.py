@@ -12,7 +12,7 @@ from bitfleet.options.keywords import Help
 if TYPE_CHECKING:
     from bitfleet._edge.inference.model import Model
 
-PackFormat: TypeAlias = Literal["bfm", "image", "c", "arduino", "hex"]
+PackFormat: TypeAlias = Literal["bfm", "image", "c", "library", "arduino", "hex"]
 
 _LABELS_HELP = Help(None, "FILE.csv", "Label windows by time, from a CSV with columns device, start, end and label.")
 

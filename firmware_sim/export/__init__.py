@@ -1,29 +1,36 @@
-"""Exporting a model for a microcontroller, as C sources, an Arduino sketch or a flash image. See docs/firmware.md."""
+"""Exporting a model for a microcontroller, as C sources, a library, a sketch or a flash image. See docs/firmware.md."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.resources import files
 from pathlib import Path
 
 from bitfleet._edge.blob import image
 from bitfleet._edge.cost.ram import STACK_BYTES, ram_bytes, window_bytes
 from bitfleet._edge.errors import BitfleetError
-from bitfleet._edge.files import check_writable, write_atomically
+from bitfleet._edge.files import write_atomically
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.inference.signal import Signal
+from bitfleet._firmware_sim.export.folders import write_folder
 from bitfleet._firmware_sim.export.intel_hex import intel_hex
 from bitfleet._firmware_sim.export.sensors import Sensor, scale_without_ties, sensor_table, sensors_for
 from bitfleet._firmware_sim.export.sources import Sources, identifier
 from bitfleet._firmware_sim.export.units import takes_whole_units
 
-__all__ = ["FORMATS", "STACK_BYTES", "Exported", "appended_bytes", "export", "ram_bytes", "window_bytes"]
+__all__ = [
+    "FOLDER_FORMATS",
+    "FORMATS",
+    "STACK_BYTES",
+    "Exported",
+    "appended_bytes",
+    "export",
+    "ram_bytes",
+    "window_bytes",
+]
 
-FORMATS = ("c", "arduino", "hex")
+FOLDER_FORMATS = ("c", "library", "arduino")
+FORMATS = (*FOLDER_FORMATS, "hex")
 MAX_IMAGE_BYTES = 1 << 21
 SLOW_COUNT_INSTRUCTIONS = 80
-
-_GENERATED_HEADER = b"/* Written by bitfleet pack, which replaces this file each time. */\n"
 
 
 @dataclass(frozen=True)
@@ -52,7 +59,7 @@ def export(
 
     `name` prefixes the model's files and symbols. A sensor's physical value, in the units of the training data, is
     count * sensor_scale + sensor_offset; each holds one value, or one for each channel. `axes` then maps the board's
-    channels to the model's. In a folder, only files that an earlier export wrote are replaced, and the example never
+    channels to the model's. In a folder, only files that an earlier export wrote are replaced, and an example never
     is.
     """
     if form not in FORMATS:
@@ -73,27 +80,14 @@ def export(
         raise BitfleetError("--address goes with --format hex")
 
     sources = Sources(model, identifier(name), blob, sensors, classifier, tuple(axes), bool(len(sensor_scale)))
-    folder, example, template = target, target / "example.c", "example.c"
-    if form == "arduino":
-        folder, example, template = target / "src", target / f"{_sketch_name(target)}.ino", "sketch.ino"
-    texts = {
-        file.name: file.read_bytes() for file in (files("bitfleet._firmware_sim") / "c").iterdir() if file.is_file()
-    }
-    texts |= {
-        f"{sources.name}_{suffix}": sources.fill(suffix).encode() for suffix in ("model.h", "model.c", "selftest.c")
-    }
-    contents = {folder / file: _GENERATED_HEADER + text for file, text in sorted(texts.items())}
-    if example.exists():
-        notes.append(f"{example} is yours to edit, so it was left as it is")
-    else:
-        contents[example] = sources.fill(template).encode()
+    written, left = write_folder(target, form, sources)
+    notes += [f"{path} is yours to edit, so it was left as it is" for path in left]
     if not len(sensor_scale):
         notes.append(
             f"with no --sensor-scale, bf_push takes the model's own counts, which {sources.name}_model.h defines; "
             "to push a sensor's counts, give its units per count"
         )
-    _write_folder(folder, contents)
-    return Exported(len(blob), ram_bytes(model, classifier=classifier), tuple(contents), tuple(notes))
+    return Exported(len(blob), ram_bytes(model, classifier=classifier), tuple(written), tuple(notes))
 
 
 def appended_bytes(
@@ -134,31 +128,3 @@ def _device_image(model: Model, classifier: bool) -> bytes:
             "shrink it with --flash, or export it with --encoder-only"
         )
     return blob
-
-
-def _sketch_name(folder: Path) -> str:
-    """Arduino's tools require a sketch to be named after its folder, and restrict the characters in that name."""
-    name = folder.resolve().name
-    if not re.fullmatch(r"\w[\w.-]{0,62}", name, re.ASCII):
-        raise BitfleetError(f"{folder}: Arduino names a sketch with up to 63 ASCII letters, digits, '_', '-' and '.'")
-    return name
-
-
-def _write_folder(folder: Path, contents: Mapping[Path, bytes]) -> None:
-    """Write the files, after checking that every one of them can be written."""
-    try:
-        for path in contents:
-            if (path.exists() or path.is_symlink()) and not _is_generated(path):
-                raise BitfleetError(f"{path}: bitfleet did not write this file, so will not replace it; move it away")
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        cause = "is a file; name a folder" if isinstance(error, FileExistsError) else error.strerror
-        raise BitfleetError(f"{error.filename}: {cause}") from None
-    for path in contents:
-        check_writable(path)
-    for path, data in contents.items():
-        write_atomically(path, data)
-
-
-def _is_generated(path: Path) -> bool:
-    return path.is_file() and path.read_bytes().startswith(_GENERATED_HEADER.rstrip())

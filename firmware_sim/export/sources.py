@@ -61,9 +61,9 @@ class Sources:
     """Empty if the board needs no map."""
     has_scale: bool
 
-    def fill(self, template: str) -> str:
+    def fill(self, template: str, **fields: str) -> bytes:
         text = (files(__package__) / "templates" / f"{template}.in").read_text(encoding="utf-8")
-        return Template(text).substitute(self._fields)
+        return Template(text).substitute(self._fields, **fields).encode()
 
     @cached_property
     def _fields(self) -> dict[str, object]:

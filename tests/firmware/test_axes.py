@@ -132,7 +132,7 @@ def test_every_format_for_a_device_takes_the_map(pack, cli, demo_blob):
         (("--format", "c", "--axes", "c1,c0"), "lists all 3 channels, as in c0,c1,c2"),
         (("--format", "c", "--axes", "c1,c0,c9"), 'no channel "c9"'),
         (("--format", "hex", "--axes", "c1,-c1,c2"), "leaves out c0"),
-        (("--format", "image", "--axes", "c1,c0,c2"), "are for --format c, arduino or hex"),
+        (("--format", "image", "--axes", "c1,c0,c2"), "are for --format c, library, arduino or hex"),
     ],
 )
 def test_a_mistaken_map_is_refused_before_anything_is_written(cli, tmp_path, options, message):

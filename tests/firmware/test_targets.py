@@ -15,6 +15,7 @@ from brokers import wait_until
 from c_scripts import HERE, RUNTIME, SOURCES, STRICT, Script, any_model, check_model, python_frame, run, with_codebook
 from elftools.elf.elffile import ELFFile
 from models import random_model, random_samples
+from sketches import build_for_uno
 from version_2 import random_filters, version_2_model, with_hop
 
 from benchmarks.cortex import M0, SPARE, Cortex, flash_bytes, link, link_model, profile
@@ -173,15 +174,6 @@ def test_an_avr_with_its_16_bit_int_matches_python(need, tmp_path):
     for seed in range(8):
         check_model(script, version_2_model(seed, windows=[16], max_channels=2), seed, count=2, extremes=slice(2, 4))
     script.check(drive)
-
-
-def build_for_uno(need, sketch, build, *options, flags=""):
-    build.mkdir()
-    paths = "-hardware", "/usr/share/arduino/hardware", "-hardware", "/usr/share/arduino-builder", "-tools", "/usr/bin"
-    flags += " -DDECIMAL_DIG=__DECIMAL_DIG__"  # Debian 12's core needs it
-    options += "-prefs", f"compiler.cpp.extra_flags={flags}", "-fqbn", "arduino:avr:uno", "-build-path", build
-    run(need("arduino-builder"), *paths, *options, sketch / f"{sketch.name}.ino")
-    return build / f"{sketch.name}.ino.elf"
 
 
 def test_the_arduino_sketch_links_where_the_tinyusb_library_defines_the_serial_port(need, pack, tmp_path):
