@@ -9,6 +9,7 @@ from bitfleet._edge.errors import BitfleetError
 
 DEFAULT_PREFIX = "bitfleet"
 DEFAULT_DISCOVERY_PREFIX = "homeassistant"
+ORDER_ID = "[0-9a-f]{8}"
 _GATEWAYS = "_gateway"  # the level that gateways' own topics have in place of a device's name
 
 # Brokers disconnect a client that puts a control character or a Unicode non-character in a topic.
@@ -42,6 +43,10 @@ def unescape(level: str) -> str:
     return name if escape(name) == level else level
 
 
+def _is_index(level: str) -> bool:
+    return bool(re.fullmatch("[0-9]{1,9}", level))
+
+
 class DeviceTopic(NamedTuple):
     """The parts of a device's result, event, state or status topic."""
 
@@ -68,6 +73,12 @@ class Topics:
 
     def up(self, device: str) -> str:
         return f"{self.prefix}/{escape(device)}/up"
+
+    def down(self, device: str) -> str:
+        return f"{self.prefix}/{escape(device)}/down"
+
+    def sample(self, device: str, order_id: str, index: int) -> str:
+        return f"{self.prefix}/{escape(device)}/sample/{order_id}/{index}"
 
     def forwarded_frame(self, device: str) -> str:
         return f"{self.prefix}/{escape(device)}/frame"
@@ -110,6 +121,14 @@ class Topics:
     def probe(self) -> str:
         """A topic that matches `all_uplinks` but is no device's, for testing that subscription."""
         return f"{self.gateways}/up"
+
+    # Orders. They are under the gateways' level, since every login may write somewhere under its own name.
+
+    def order(self, order_id: str) -> str:
+        return f"{self.gateways}/orders/{order_id}"
+
+    def progress(self, gateway_id: str, order_id: str, page: int) -> str:
+        return f"{self.gateways}/{escape(gateway_id)}/progress/{order_id}/{page}"
 
     # Home Assistant's topics
 
@@ -155,6 +174,17 @@ class Topics:
     def all_gateway_statuses(self) -> str:
         return f"{self.gateways}/+/status"
 
+    @property
+    def all_orders(self) -> str:
+        return self.order("+")
+
+    def all_progress(self, gateway_id: str | None = None) -> str:
+        """The progress of every order, at one gateway or at all."""
+        return f"{self.gateways}/{'+' if gateway_id is None else escape(gateway_id)}/progress/+/+"
+
+    def all_samples(self, order_id: str = "+") -> str:
+        return self._every(f"sample/{order_id}/+")
+
     # Parsing. Each method returns None for a topic of another kind.
 
     def parse_sender(self, topic: str) -> str | None:
@@ -180,6 +210,27 @@ class Topics:
         match self._levels(topic):
             case [parent, gateway_id, "status"] if parent == _GATEWAYS:
                 return unescape(gateway_id)
+        return None
+
+    def parse_order(self, topic: str) -> str | None:
+        """The id in an order's topic."""
+        match self._levels(topic):
+            case [parent, "orders", order_id] if parent == _GATEWAYS and re.fullmatch(ORDER_ID, order_id):
+                return order_id
+        return None
+
+    def parse_progress(self, topic: str) -> tuple[str, str, int] | None:
+        """The gateway id, the order's id and the page number of a progress topic."""
+        match self._levels(topic):
+            case [parent, gateway_id, "progress", order_id, page] if parent == _GATEWAYS and _is_index(page):
+                return unescape(gateway_id), order_id, int(page)
+        return None
+
+    def parse_sample(self, topic: str) -> tuple[str, str, int] | None:
+        """The device, the order's id and the index of a sample's topic."""
+        match self._levels(topic):
+            case [device, "sample", order_id, index] if device != _GATEWAYS and _is_index(index):
+                return unescape(device), order_id, int(index)
         return None
 
     def _levels(self, topic: str) -> list[str]:

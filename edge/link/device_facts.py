@@ -1,0 +1,57 @@
+"""The fields of a device's status that say what it runs, and how it can be reached. docs/topics.md specifies them."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+
+class Downlinks(NamedTuple):
+    """What a device's link allows."""
+
+    max_bytes: int
+    per_day: int | None = None
+    """The daily allowance, if there is one."""
+    radio_gateway: str | None = None
+    duty_s: float = 0.0
+    """How long the duty cycle keeps that radio gateway from sending again after the largest downlink."""
+
+
+class DeviceFacts(NamedTuple):
+    """All but `battery`, `models` and `interval_s` are None or empty until the device has reported."""
+
+    battery: float | None
+    firmware: str | None
+    model_version: str | None
+    """The version whose image the device runs. It is None too if the gateway has no such version."""
+    settings: dict[str, Any]
+    wanted: dict[str, Any]
+    """The settings, and the `model_version`, that orders want of it and that it has not confirmed."""
+    needs_cable: bool
+    downlinks: Downlinks | None
+    models: tuple[str, ...]
+    interval_s: float | None
+
+
+def read_facts(status: Mapping[str, Any]) -> DeviceFacts:
+    """Read a status of any release. A malformed one raises one of `progress.MALFORMED`."""
+
+    def optional(kind: Any, fields: Mapping[str, Any], key: str) -> Any:
+        return None if fields.get(key) is None else kind(fields[key])
+
+    link = status.get("downlinks")
+    downlinks = link and Downlinks(
+        int(link["max_bytes"]),
+        optional(int, link, "per_day"),
+        optional(str, link, "radio_gateway"),
+        float(link["duty_s"]),
+    )
+    return DeviceFacts(
+        optional(float, status, "battery"),
+        optional(str, status, "firmware"),
+        optional(str, status, "model_version"),
+        dict(status.get("settings") or {}),
+        dict(status.get("wanted") or {}),
+        bool(status.get("needs_cable")),
+        downlinks or None,
+        tuple(map(str, status.get("models") or ())),
+        optional(float, status, "heartbeat_s") or optional(float, status, "interval_s"),
+    )
