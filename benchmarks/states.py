@@ -22,7 +22,7 @@ from bitfleet._edge.evaluation.window_scores import WindowScores
 from bitfleet._edge.inference.model import Model
 from bitfleet.data import read_for
 from bitfleet.demo import RECORDINGS
-from bitfleet.reports.events import EventStats, count_events, replay
+from bitfleet.reports.events import count_events, replay_states
 
 ORDERS = 20
 SETS = "hapt.npz", "signals/wisdm_watch.npz", "signals/myo.npz"
@@ -59,17 +59,18 @@ def rows_for(name: str, model: Model, data: Dataset) -> Iterator[list[str]]:
     rows, devices = shuffled(data, truth)
     truth, scores = truth[rows], WindowScores.of_codes(model, model.encode(data.windows)).take(rows)
     hop_s = model.encoder.signal.hop / model.encoder.signal.rate_hz
-    stats: dict[str, EventStats] = {
-        "three votes of five": count_events(truth, three_of_five(scores, devices), devices, hop_s, hop_s),
-        "evidence": replay(truth, scores, devices, Smoother(model, Smoothing()), hop_s, hop_s),
-        "evidence, with no durations": replay(
-            truth, scores, devices, Smoother(replace(model, durations={}), Smoothing()), hop_s, hop_s
+    methods = {
+        "three votes of five": three_of_five(scores, devices),
+        "evidence": replay_states(scores, devices, Smoother(model, Smoothing()), hop_s),
+        "evidence, with no durations": replay_states(
+            scores, devices, Smoother(replace(model, durations={}), Smoothing()), hop_s
         ),
     }
-    for method, each in stats.items():
+    for method, states in methods.items():
+        each = count_events(truth, states, devices, hop_s, hop_s)
         missed = each.missed / (each.missed + len(each.delays_s))
         false_events, delay = 1000 * each.false_events / len(truth), np.mean(each.delays_s) / hop_s
-        yield [name, method, f"{false_events:.1f}", f"{delay:.2f}", f"{missed:.1%}"]
+        yield [name, method, f"{false_events:.1f}", f"{delay:.2f}", f"{missed:.1%}", f"{np.mean(states == truth):.1%}"]
 
 
 def all_rows(paths: list[Path], cache: Path | None) -> Iterator[list[str]]:
@@ -85,7 +86,7 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, help="a folder in which to keep the trained models")
     arguments = parser.parse_args()
     paths = [RECORDINGS, *(arguments.data / name for name in SETS if arguments.data)]
-    header = ["Set", "Smoothing", "False events in 1,000 windows", "Mean delay in windows", "Episodes missed"]
+    header = ["Set", "Smoothing", "False events in 1,000 windows", "Delay", "Episodes missed", "State right"]
     print_table(header, all_rows(paths, arguments.cache))
 
 

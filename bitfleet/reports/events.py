@@ -40,9 +40,14 @@ def replay(
 ) -> EventStats:
     """Replay each device's windows back to back. `truth` holds indices into the smoother's states."""
     order = np.argsort(devices, kind="stable")
-    by_device = np.split(order, np.flatnonzero(np.diff(devices[order])) + 1)
-    states = [smoother.replay(scores.take(rows), hop_s * np.arange(len(rows))) for rows in by_device]
-    return count_events(truth[order], np.concatenate(states), devices[order], window_s, hop_s)
+    states = replay_states(scores.take(order), devices[order], smoother, hop_s)
+    return count_events(truth[order], states, devices[order], window_s, hop_s)
+
+
+def replay_states(scores: WindowScores, devices: Ints, smoother: Smoother, hop_s: float) -> Ints:
+    """The state after each window, which is -1 for none. A device's rows are consecutive."""
+    by_device = np.split(np.arange(len(devices)), np.flatnonzero(np.diff(devices)) + 1)
+    return np.concatenate([smoother.replay(scores.take(rows), hop_s * np.arange(len(rows))) for rows in by_device])
 
 
 def count_events(truth: Ints, states: Ints, devices: Ints, window_s: float, hop_s: float) -> EventStats:

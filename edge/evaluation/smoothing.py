@@ -13,7 +13,7 @@ import numpy as np
 from bitfleet._edge.arrays import Floats, Ints
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.evaluation import state_filter
-from bitfleet._edge.evaluation.state_filter import MEMORY, NONE
+from bitfleet._edge.evaluation.state_filter import LAPSED, MEMORY, NONE
 from bitfleet._edge.evaluation.window_scores import WindowScores
 from bitfleet._edge.inference.durations import Duration
 from bitfleet._edge.inference.model import Classes, Label, Model
@@ -21,11 +21,10 @@ from bitfleet._edge.inference.model import Classes, Label, Model
 MAX_WINDOWS = 255
 
 # A state's rate of entry is its probability of beginning in one window. At the highest, one window is not yet enough.
-_MIN_RATE, _MAX_RATE = 0.001, 0.022
-_MIN_CHANGE_RATE = 0.005  # for all the other classes together, as _MAX_RATE is too unless a class is short
-_PRIOR_RATE = 0.0035  # at least, for a class of unknown duration, so that two windows at 0.99 are enough
+_MIN_RATE, _MAX_RATE = 0.003, 0.04
+_PRIOR_RATE = 0.007  # at least, for a class of unknown duration, so that two windows at 0.99 are enough
 _LABEL_RATE = 0.005  # for labels that a device chose
-_UNKNOWN_RATE = 0.002
+_UNKNOWN_RATE = 0.003
 _SHORT = 6.0  # a class that lasts at most this many lengths of a window has no time to gather more evidence
 _UNKNOWN_DURATION = Duration(math.nan, math.nan)
 
@@ -78,14 +77,12 @@ class Smoother:
             return _MAX_RATE, _MAX_RATE
         if self.chosen_by_device:
             return _LABEL_RATE, _LABEL_RATE
-        others = max(len(self.states) - 2, 1)
-        least = max(_MIN_CHANGE_RATE / others, _PRIOR_RATE if duration is _UNKNOWN_DURATION else _MIN_RATE)
-        return least, max(_MAX_RATE / others, _PRIOR_RATE)
+        return _PRIOR_RATE if duration is _UNKNOWN_DURATION else _MIN_RATE, _MAX_RATE
 
-    def start(self, label: Label | None = None) -> bytes:
+    def start(self, label: Label | None = None, *, lapsed: bool = False) -> bytes:
         """The memory of a device that has this state, or none, and no other evidence."""
         state = NONE if label is None else self.states.index(label)
-        header = np.array((0, 0, math.nan, math.nan, 0, 0, 0, 0, 0, state, NONE, NONE, state, NONE), MEMORY)
+        header = np.array((0, 0, math.nan, math.nan, 0, 0, 0, 0, 0, state, NONE, NONE, state, NONE, lapsed), MEMORY)
         belief = np.empty(self._votes or len(self.states), np.float32)
         state_filter.settle(belief, state, self._votes)
         return header.tobytes() + belief.tobytes() + bytes(belief.nbytes % 8)  # the next memory's doubles are aligned
@@ -118,7 +115,8 @@ class Smoother:
         """One device's state after each of its windows, as an index into `states`, or -1 while it has none."""
         count = len(times)
         changes = self.update([self.start()], [0, 0, count, count, False], times, scores)[1].astype(np.int64)
-        return np.repeat(np.r_[NONE, changes[:, 2]], np.diff(changes[:, 1], prepend=0, append=count))
+        states = np.where(changes[:, 2] == LAPSED, len(self.states) - 1, changes[:, 2])
+        return np.repeat(np.r_[NONE, states], np.diff(changes[:, 1], prepend=0, append=count))
 
 
 def follow_clock(memory: bytes, step_s: float) -> bytes:

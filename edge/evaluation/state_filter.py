@@ -3,9 +3,9 @@
 It is the forward filter of a hidden Markov model, whose states are the classes and, last, `unknown`. A device's belief
 holds each state's probability. For every window, the filter first adds each state's rate of entry, which depends on how
 long the published state has lasted, and then multiplies by the window's evidence. Errors come in runs, so a window's
-probabilities are tempered and bounded before they count as evidence.
+probabilities are floored and tempered before they count as evidence.
 
-The bounds on the evidence and on the rates are chosen together, so that from a settled state:
+The floor and the bounds on the rates are chosen together, so that from a settled state:
 
 - one window changes nothing, unless it is clear and one of the two classes is brief;
 - two windows at a confidence of 0.999 change the state, unless that would be to go back to the previous one;
@@ -24,6 +24,8 @@ from bitfleet._edge.evaluation.window_scores import rounded_confidence
 from bitfleet._edge.kernels.jit import kernel
 
 NONE = -1
+LAPSED = -2
+"""Stands for `unknown` in a change of state, if the windows are familiar but agree on no class."""
 
 MEMORY = np.dtype(
     [
@@ -41,6 +43,7 @@ MEMORY = np.dtype(
         ("candidate", "i2"),  # a label that leads, but whose hold time has not yet passed
         ("last_label", "i2"),
         ("last_vote", "i2"),
+        ("lapsed", "i2"),  # 1 if the state is `unknown` only for want of a label that wins
     ],
     align=True,
 )
@@ -51,17 +54,17 @@ Record: TypeAlias = Any
 RULE = np.dtype([(name, "f8") for name in ("hold_s", "min_confidence", "median", "shape", "min_rate", "max_rate")])
 """What is fixed for one state. The rates bound its probability of entry in one window. `median` is NaN if unknown."""
 
-_PROBABILITY_FLOOR = 0.0025
-_MAX_RUNNER_UP = 0.44  # the most evidence that a class gets from a window of another label, whose own gets 1
+_PROBABILITY_FLOOR = 0.005
 _LABEL_EVIDENCE = 1 / 14  # what the other classes get from a label that a device chose
 _MAX_UNFAMILIAR_EVIDENCE = 12.0
-_FORGETTING = 0.07  # the share of a rival's belief that is lost in each window
+_FORGETTING = 0.14  # the share of a rival's belief that is lost in each window
+_CHANGE_RATE = 0.022  # the other classes' rates of entry together, if the state's duration is not known
 _RECOVERY_RATE = 0.03  # each class's rate of entry from `unknown`
-_THRESHOLD = 0.68
-_RETURN_THRESHOLD = 0.91  # for going back to the previous class, which is how a state flaps between two alike
-_RETURN_DURATIONS = 3  # that applies until the state has lasted this many times its usual duration
+_THRESHOLD = 0.72
+_RETURN_THRESHOLD = 0.97  # for going back to the previous class early, which is how a state flaps between two alike
 _BRIEF, _CLEAR = 2.0, 0.95  # a brief class lasts at most this many lengths, and a clear window has this confidence
 _LONG_RUN = 5  # this many windows in a row with one vote are enough, however doubtful each is
+_FIRST_RUN = 3  # and this many are enough for a class while no other class is the state
 _LAPSE_WINDOWS = 12  # a state lapses once this many windows have gone against it
 _SUPPORT = 3  # a window for the state makes up for this many of those
 _GAP_WINDOWS = 10  # after a gap of this many usual ones, the evidence from before it is dropped
@@ -85,7 +88,7 @@ def update(
     whether it was sent on change. `times` has all the frames' windows in turn. A window with a fault has infinite
     novelty.
 
-    A change is a row of the frame, the window within it, the new state, and the time since which that has led.
+    A change is a row of the frame, the window within it, the new state or LAPSED, and the time since which it has led.
     """
     votes, chosen_by_device, window_s, hop = settings
     rules, unknown = rule_table.view(RULE), probabilities.shape[1]
@@ -125,14 +128,20 @@ def update(
                     _weigh(memory, belief, rules, vote, probabilities[row], novelty[row], step, chosen_by_device)
                     leads = vote != NONE and _is_convincing(memory, belief, rules, vote)
                 state, since = _decide(memory, belief, rules, vote, leads, time, weight, votes)
-            if state > NONE and state != memory.state:
-                memory.previous, memory.state = memory.state, state
-                memory.candidate, memory.age, memory.unsupported = NONE, 0, 0
+            if state != NONE and state != (LAPSED if memory.lapsed else memory.state):
+                _enter(memory, unknown if state == LAPSED else state, state == LAPSED)
                 change = changes[n_changes]
                 change[0], change[1], change[2], change[3] = frame, window, state, since
                 n_changes += 1
         at += windows
     return changes[:n_changes]
+
+
+@kernel
+def _enter(memory: Record, state: int, lapsed: bool) -> None:
+    if state != memory.state:
+        memory.previous, memory.state, memory.candidate, memory.age = memory.state, state, NONE, 0
+    memory.lapsed, memory.unsupported = lapsed, 0
 
 
 @kernel
@@ -200,7 +209,7 @@ def _weigh(
             belief[index] += weight * (_settled(index, state, unknown) - belief[index]) / 4
         return
     memory.weighed += weight
-    rate = 1.0
+    rate = _CHANGE_RATE / max(unknown - 1, 1)
     if state != NONE and rules[state].median > 0:
         overdue = (memory.age / rules[state].median) ** rules[state].shape
         hazard = rules[state].shape / memory.age * overdue / (1 + overdue)
@@ -218,7 +227,7 @@ def _weigh(
             # A class with a minimum confidence gains only from the windows that reach it.
             probability = 0.0 if rules[index].min_confidence and index != state else probabilities[index]
             ratio = (probability + _PROBABILITY_FLOOR) / (probabilities[vote] + _PROBABILITY_FLOOR)
-            evidence = min(np.sqrt(ratio * np.sqrt(ratio)), _MAX_RUNNER_UP)  # tempered, to the power of 3/4
+            evidence = min(np.sqrt(ratio * np.sqrt(ratio)), 1.0)  # tempered, to the power of 3/4
         entry = _RECOVERY_RATE if state == unknown else min(max(rate, rules[index].min_rate), rules[index].max_rate)
         prior = belief[index] * (1 - weight * _FORGETTING * (index != state)) + weight * entry
         belief[index] = prior * (evidence if weight == 1 else evidence**weight)
@@ -230,15 +239,16 @@ def _weigh(
 @kernel
 def _is_convincing(memory: Record, belief: Floats, rules: Array, vote: int) -> bool:
     """Whether the evidence is enough to make the window's label the state."""
-    state = memory.state
+    state, unknown = memory.state, len(rules) - 1
     median = np.nan if state == NONE else rules[state].median
     is_brief = median <= _BRIEF or rules[vote].median <= _BRIEF
-    if (is_brief and memory.clear >= 1) or (memory.run >= _LONG_RUN and belief[vote] < _RETURN_THRESHOLD):
+    enough = _LONG_RUN if vote == unknown or NONE < state < unknown else _FIRST_RUN
+    if (is_brief and memory.clear >= 1) or (memory.run >= enough and belief[vote] < _RETURN_THRESHOLD):
         settle(belief, vote, 0)
         return True
     if state == NONE and memory.weighed < 2:
         return False
-    is_return = vote == memory.previous and vote != len(rules) - 1 and memory.age < _RETURN_DURATIONS * median
+    is_return = vote == memory.previous and vote != unknown and memory.age < median
     return bool(belief[vote] >= (_RETURN_THRESHOLD if is_return else _THRESHOLD))
 
 
@@ -246,7 +256,10 @@ def _is_convincing(memory: Record, belief: Floats, rules: Array, vote: int) -> b
 def _decide(
     memory: Record, belief: Floats, rules: Array, vote: int, leads: bool, time: float, weight: float, votes: int
 ) -> tuple[int, float]:
-    """Apply the hold times, and let a state lapse. Returns a new state or NONE, and the time since which it has led."""
+    """Apply the hold times, and let a state lapse. Returns a new state or NONE, and the time since which it has led.
+
+    `unknown` lapses too, once its windows are familiar, and the same count in reverse makes it unfamiliar again.
+    """
     state, unknown = memory.state, len(rules) - 1
     if memory.candidate != NONE and _share(belief, memory.candidate, votes) <= 0.5:
         memory.candidate = NONE
@@ -255,16 +268,17 @@ def _decide(
             memory.candidate, memory.candidate_since = vote, time
         if time - memory.candidate_since >= rules[vote].hold_s:
             return vote, memory.candidate_since
-    if vote == NONE or not NONE < state < unknown:
+    if min(vote, state) == NONE:
         return NONE, time
     limit = max(_LAPSE_WINDOWS, 2 * votes)
     if memory.unsupported < limit:
         memory.lapsed_at = time
-    memory.unsupported = min(max(memory.unsupported + weight * (-_SUPPORT if vote == state else 1), 0), limit)
+    against = weight * (-_SUPPORT if vote == state else 1)
+    memory.unsupported = min(max(memory.unsupported + (-against if memory.lapsed else against), 0), limit)
     # A label that was already waiting out its hold time is left to finish it.
     is_awaited = memory.candidate != NONE and memory.candidate_since <= memory.lapsed_at
     if memory.unsupported < limit or is_awaited or time - memory.lapsed_at < rules[unknown].hold_s:
         return NONE, time
-    if memory.candidate == NONE:
+    if memory.candidate == NONE and state != unknown:
         settle(belief, unknown, votes)
-    return unknown, memory.lapsed_at
+    return unknown if memory.lapsed else LAPSED, memory.lapsed_at

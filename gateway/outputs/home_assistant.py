@@ -11,7 +11,8 @@ from bitfleet._gateway.routing.records import StateDeclared
 # Home Assistant takes the first three words for "no value", so a class with one of these names is shown in brackets.
 _RESERVED = ["None", "unknown", "unavailable", UNFAMILIAR]
 _LABEL_TEMPLATE = (
-    f"{{{{ 'None' if value_json is not defined else {UNFAMILIAR!r} if value_json.unfamiliar "
+    f"{{{{ 'None' if value_json is not defined or value_json.get('lapsed') "
+    f"else {UNFAMILIAR!r} if value_json.unfamiliar "
     f"else '(' ~ value_json.label ~ ')' if value_json.label in {_RESERVED} else value_json.label }}}}"
 )
 # A device whose frames no model reads keeps a state that can no longer change.

@@ -61,6 +61,7 @@ def _label_fields(state: DeviceState) -> Fields:
         "boot": state.boot,
         "label": state.label,
         "unfamiliar": state.unfamiliar,
+        "lapsed": state.lapsed,
         "since": state.since,
         "time_uncertain": state.time_uncertain,
         "version": state.version,
@@ -104,6 +105,7 @@ def read_state(device: str, model: str, fields: Fields) -> DeviceState:
         boot=_count(fields["boot"]),
         last_seen=_number(fields["last_seen"]),
         encoder_id=_encoder_id(fields["encoder"]),
+        lapsed=bool(fields.get("lapsed")),
     )
 
 

@@ -41,13 +41,14 @@ class DeviceState(NamedTuple):
     model: str
     version: str
     label: Label | None
-    unfamiliar: bool  # the label is no class: the device's windows are unlike them all, agree on none, or are unsound
+    unfamiliar: bool  # the label is no class, since the device's windows are unlike them all or are unsound
     since: float  # when the label took the lead
     time_uncertain: bool
     seq: int
     boot: int
     last_seen: float
     encoder_id: int
+    lapsed: bool  # the label is no class, since the device's windows agree on none
 
 
 class StateEvent(NamedTuple):

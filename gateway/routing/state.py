@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from bitfleet._edge.evaluation.smoothing import Smoother, follow_clock
+from bitfleet._edge.evaluation.state_filter import LAPSED
 from bitfleet._edge.link.frames import Frame
 from bitfleet._gateway.routing.catalog import Route
 from bitfleet._gateway.routing.records import DeviceState, FrameResult, StateEvent
@@ -37,7 +38,7 @@ class StateTracker:
         """Whether frames on this route could have led to the state."""
         if self.state is None:
             return True
-        if self.state.unfamiliar:
+        if self.state.unfamiliar or self.state.lapsed:
             return self.state.label == route.served.model.unfamiliar_label
         return self.state.label in route.classes
 
@@ -46,7 +47,7 @@ class StateTracker:
         if not self.is_possible_on(route):
             self.state, self.smoother = None, None
         if self.smoother is None or self.smoother.states != smoother.states:
-            self.memory = smoother.start(self.state and self.state.label)
+            self.memory = smoother.start(self.state.label, lapsed=self.state.lapsed) if self.state else smoother.start()
         self.route, self.smoother = route, smoother
 
     def follow_clock(self, step_s: float) -> None:
@@ -63,7 +64,7 @@ class StateTracker:
         return self.change_state(result, -1, len(self.smoother.states) - 1, result.times[-1])
 
     def change_state(self, result: FrameResult, window: int, index: int, since: float) -> StateEvent:
-        """One of a result's windows has changed the state, to the one at this index of the smoother's."""
+        """One of a result's windows has changed the state, to the one at this index of the smoother's, or LAPSED."""
         previous = self.state
         assert self.route
         assert self.smoother
@@ -71,7 +72,7 @@ class StateTracker:
             result.device,
             result.model,
             result.version,
-            self.smoother.states[index],
+            self.smoother.states[-1 if index == LAPSED else index],
             index == len(self.route.classes),
             since,
             # A state cannot have begun before the one that it follows, so one of the two times is wrong.
@@ -80,5 +81,6 @@ class StateTracker:
             result.boot,
             result.uplink.time,
             self.route.served.encoder_id,
+            index == LAPSED,
         )
         return StateEvent(state, previous and previous.label, result.times[window], result.uplink)

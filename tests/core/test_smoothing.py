@@ -10,6 +10,7 @@ from bitfleet._edge import blob
 from bitfleet._edge.errors import BlobError
 from bitfleet._edge.evaluation.dataset import Dataset
 from bitfleet._edge.evaluation.smoothing import LabelRule, Smoother, Smoothing, follow_clock
+from bitfleet._edge.evaluation.state_filter import LAPSED
 from bitfleet._edge.evaluation.window_scores import WindowScores
 from bitfleet._edge.inference.durations import Duration
 from bitfleet._edge.learn.durations import fit_durations
@@ -58,7 +59,8 @@ def test_a_class_of_unknown_duration_needs_less_evidence_than_one_that_lasts():
 
 
 def test_a_change_is_believed_sooner_once_the_state_has_lasted_its_usual_time():
-    assert [states("a" * age + "bb", 0.995)[-1] for age in (10, 110)] == ["a", "b"]
+    model = model_with(classes="ab")
+    assert [states("a" * age + "bb", 0.99, model=model)[-1] for age in (10, 110)] == ["a", "b"]
 
 
 def test_one_clear_window_of_a_brief_class_fires_each_time():
@@ -71,6 +73,10 @@ def test_a_doubtful_label_wins_by_its_fifth_window_in_a_row():
     assert states("aaaaaabbbbb", [0.999] * 6 + [0.51] * 5)[-5:] == "aaaab"
 
 
+def test_a_doubtful_label_wins_by_its_third_window_while_no_class_is_the_state():
+    assert states("bbb????ccc", 0.51) == "--bbb????c"
+
+
 def test_going_back_to_the_previous_class_takes_more_evidence():
     assert states("ccccccaaaaaabb")[-1] == "b"
     assert states("bbbbbbaaaaaabbb")[-2:] == "ab"
@@ -81,6 +87,14 @@ def test_a_state_lapses_while_other_labels_rotate(settings):
     after = states("a" * 10 + "bcdef" * 3, [0.999] * 10 + [0.7] * 15, **settings)[10:]
     assert (after[:5], "a" in after[-1]) == ("aaaaa", False)
     assert states("a" * 10 + "abacadaeaf" * 20, **settings)[10:] == "a" * 200
+
+
+@pytest.mark.parametrize("windows", [None, 5])
+def test_unknown_has_lapsed_only_while_its_windows_are_familiar(windows):
+    smoother, stream = Smoother(model_with(), Smoothing(windows)), "a" * 5 + ("bcdef" * 4 + "?" * 5) * 2 + "a" * 5
+    scores, count = scores_of(stream, [0.999 if letter == "a" else 1 for letter in stream]), len(stream)
+    changes = smoother.update([smoother.start()], [0, 0, count, count, False], np.arange(count), scores)[1]
+    assert changes[:, 2].tolist() == [0, LAPSED, 6, LAPSED, 6, 0]
 
 
 def test_a_state_lapses_when_the_windows_say_nothing():
@@ -155,7 +169,7 @@ def test_a_batch_of_devices_gives_each_the_states_that_it_would_get_alone(window
         memories, rows = smoother.update(memories, frames, times, scores)
         memories = [follow_clock(memory, 60) for memory in memories]
         for frame, window, state, _ in rows.astype(int):
-            changes[starts[frame][0]].append((starts[frame][1] + window, state))
+            changes[starts[frame][0]].append((starts[frame][1] + window, 6 if state == LAPSED else state))
     for device in range(5):
         alone = smoother.replay(scores.take(np.arange(120) + 120 * device), np.arange(120.0))
         assert changes[device] == [(at, alone[at]) for at in np.flatnonzero(np.diff(alone, prepend=-1))] != []

@@ -9,7 +9,7 @@ from models import random_model
 from rigs import MODEL, FakeSensor, RouterRig, walking_exemplars
 
 from bitfleet._edge.link.topics import Topics
-from bitfleet._gateway.config import Limits, OutputSettings
+from bitfleet._gateway.config import Limits, OutputSettings, SmoothingSettings
 from bitfleet._gateway.view import FleetView
 
 WALKER = replace(MODEL, exemplars=walking_exemplars(1))
@@ -106,6 +106,20 @@ def test_a_class_named_unknown_is_told_from_novelty():
 def shown(template, payload):
     """What Home Assistant renders. It defines `value_json` only for a payload that is JSON."""
     return Template(template).render({"value_json": json.loads(payload)} if payload else {})
+
+
+def test_a_lapsed_state_is_not_unfamiliar_and_survives_a_restart():
+    votes = SmoothingSettings(windows=5)
+    rig, sensor = RouterRig(output=HOME_ASSISTANT, smoothing=votes), FakeSensor()
+    rig.send("a", *sensor.frames(*["idle"] * 3, *["walk", "run", "fall"] * 5))
+    state = rig.state("a")
+    assert (state["label"], state["unfamiliar"], state["lapsed"]) == ("unknown", False, True)
+    (config,) = (json.loads(payload) for topic, payload in rig.retained.items() if topic.endswith("/config"))
+    assert shown(config["value_template"], json.dumps(state)) == "None"
+    (rig := rig.restarted(smoothing=votes)).send("a", *sensor.frames(*["walk", "run", "fall"] * 5, *["idle"] * 3))
+    assert [(event["previous"], event["label"], event["lapsed"]) for event in rig.payloads("event")] == [
+        ("unknown", "idle", False)
+    ]
 
 
 @pytest.mark.parametrize("name", ["walk", "None", "unknown", "unavailable", "unfamiliar", "{{ 7 * 7 }}", 7])
