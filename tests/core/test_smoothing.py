@@ -65,8 +65,8 @@ def test_a_change_is_believed_sooner_once_the_state_has_lasted_its_usual_time():
 
 def test_one_clear_window_of_a_brief_class_fires_each_time():
     model = model_with(LONG | {"f": Duration(1, 4)})
-    assert states("aaaafafaaa", 0.97, model=model) == "-aaafafaaa"
-    assert states("aaaafaaaaa", 0.8, model=model).strip("-") == "a" * 9
+    assert states("aaaafafaaa", 0.85, model=model) == "-aaafafaaa"
+    assert states("aaaafaaaaa", 0.7, model=model).strip("-") == "a" * 9
 
 
 def test_a_doubtful_label_wins_by_its_fifth_window_in_a_row():
