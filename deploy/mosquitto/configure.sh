@@ -86,10 +86,15 @@ secure_broker() {
 }
 
 upgrade_acl() {
-    if echo "$released_acls" | grep -qw "$(sha256sum <"$etc/bitfleet.acl" | cut -d ' ' -f 1)"; then
-        install_acl
-    elif ! cmp -s "$here/bitfleet.acl" "$etc/bitfleet.acl"; then
+    if cmp -s "$here/bitfleet.acl" "$etc/bitfleet.acl"; then
+        return
+    elif ! echo "$released_acls" | grep -qw "$(sha256sum <"$etc/bitfleet.acl" | cut -d ' ' -f 1)"; then
         echo "$etc/bitfleet.acl has been edited, so it was kept. Compare it with $here/bitfleet.acl."
+    elif grep -qs '^operator:' "$etc/bitfleet.passwd"; then
+        echo "$etc/bitfleet.acl was kept, since the new one would let the existing login 'operator' command devices."
+        echo "Delete that login with mosquitto_passwd -D, and run this again."
+    else
+        install_acl
     fi
 }
 

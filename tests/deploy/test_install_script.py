@@ -163,6 +163,10 @@ def test_an_upgrade_replaces_the_acl_only_if_it_was_never_edited(root):
     assert "has been edited" in root.run(CONFIGURE).stdout
     assert root.read(acl) == edited
     root.write(acl, ACL_OF_0_1_0)
+    root.run("mosquitto_passwd -b /etc/mosquitto/bitfleet.passwd operator a-device-of-that-name")
+    assert "existing login 'operator'" in root.run(CONFIGURE).stdout
+    assert root.read(acl) == ACL_OF_0_1_0
+    root.run("mosquitto_passwd -D /etc/mosquitto/bitfleet.passwd operator")
     root.run(f"echo other >/run/console-password; {CONFIGURE}")
     assert root.read(acl) == root.read("deploy/mosquitto/bitfleet.acl")
     wait_until(lambda: "Reloading" in root.read("/var/log/mosquitto/mosquitto.log"), "a reload", seconds=10)
@@ -172,6 +176,9 @@ def test_an_upgrade_replaces_the_acl_only_if_it_was_never_edited(root):
     assert (
         root.run("mosquitto_sub -h 127.0.0.1 -t 'bitfleet/+/status' -C 1 -W 9 -u console -P other").stdout == "online\n"
     )
+    order = "-h 127.0.0.1 -t bitfleet/_gateway/orders/0123abcd"
+    root.run(f"mosquitto_pub {order} -m given -r -q 1 -u console -P other")
+    assert root.run(f"mosquitto_sub {order} -C 1 -W 9 -u gateway -P secret").stdout == "given\n"
 
 
 def test_the_containers_broker_asks_for_a_login_on_the_gateways_port(root):

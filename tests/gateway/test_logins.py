@@ -17,6 +17,9 @@ from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.link.broker import Broker, Login, connected
 
 DEPLOY = Path(__file__).parent.parent.parent / "deploy"
+COMMANDERS = "operator", "console"
+# The last two are devices whose names are levels of the gateways' own topics.
+BYSTANDERS = "a", "viewer", "homeassistant", "chirpstack", "chirpstack-gateway-bridge", "_gateway", "orders"
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +100,7 @@ def deployed_broker(new_broker, need):
     broker = new_broker()
     folder, settings = broker.folder, (DEPLOY / "mosquitto" / "bitfleet.conf").read_text()
     (folder / "bitfleet.acl").write_text((DEPLOY / "mosquitto" / "bitfleet.acl").read_text())
-    users = "gateway", "viewer", "a", "chirpstack", "chirpstack-gateway-bridge"
+    users = "gateway", "witness", *COMMANDERS, *BYSTANDERS
     (folder / "bitfleet.passwd").write_text("".join(f"{user}:{user}-secret\n" for user in users))
     subprocess.run([need("mosquitto_passwd"), "-U", folder / "bitfleet.passwd"], check=True, capture_output=True)
     settings = settings.replace("/etc/mosquitto", str(folder)).replace("listener 1883 127.0.0.1", "")
@@ -158,6 +161,9 @@ def test_the_shipped_acl_lets_chirpstacks_uplinks_reach_the_gateway(deployed_bro
         ("chirpstack-gateway-bridge", "us915_0/gateway/0102/state/conn", "chirpstack"),
         ("chirpstack", "eu868/gateway/0102/command/down", "chirpstack-gateway-bridge"),
         ("chirpstack", "application/17/device/0304/event/up", "gateway"),
+        ("chirpstack", "application/17/device/0304/event/txack", "gateway"),
+        ("chirpstack", "application/17/device/0304/event/log", "gateway"),
+        ("gateway", "application/17/device/0304/command/down", "chirpstack"),
         ("gateway", "bitfleet/b/frame", "viewer"),
         ("gateway", "bitfleet/_gateway/other/status", "gateway"),
     ],
@@ -174,6 +180,23 @@ def test_the_shipped_acl_passes_each_services_topics_and_hides_them_from_devices
         log_in(deployed_broker, "a").publish("bitfleet/a/up", b"last")
         wait_until(lambda: received and overheard, topic, seconds=10)
     assert (received[0].payload, overheard[0].payload) == (b"genuine", b"last")
+
+
+def test_under_the_shipped_acl_only_an_operator_and_the_console_give_orders_and_only_the_gateway_sends_downlinks(
+    deployed_broker,
+):
+    order, progress = "bitfleet/_gateway/orders/0123abcd", "bitfleet/_gateway/g/progress/0123abcd/0"
+    downlinks = ["bitfleet/a/down", "application/17/device/0304/command/down", "v3/app/devices/pump/down/replace"]
+    (acl := deployed_broker.folder / "bitfleet.acl").write_text(f"{acl.read_text()}user witness\ntopic read #\n")
+    with log_in(deployed_broker.start(), "witness").listen("#") as seen:
+        for user in *BYSTANDERS, *COMMANDERS, "gateway":
+            with connected(log_in(deployed_broker, user).address) as client:
+                for topic in order, progress, *downlinks, f"bitfleet/{user}/down":
+                    client.publish(topic, user, 1).wait_for_publish(60)
+        wait_until(lambda: seen and seen[-1].topic == "bitfleet/gateway/down", seconds=10)
+    allowed = {(message.payload.decode(), message.topic) for message in seen if message.payload != b"gateway"}
+    assert allowed == {(user, order) for user in COMMANDERS}
+    assert {message.topic for message in seen} >= {*downlinks, progress}
 
 
 def test_the_gateway_may_read_the_count_of_drops_and_uplinks_that_a_bridge_copies(deployed_broker, broker):

@@ -1,0 +1,49 @@
+"""The files' side of a rollout: a new version goes into the folder that the gateway serves, and may be taken back."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from bitfleet._edge import blob
+from bitfleet._edge.blob import versions
+from bitfleet._edge.errors import BitfleetError
+
+
+class Staged(NamedTuple):
+    path: Path
+    """The model's own file, which `versions.replace` is to write."""
+    version: str
+    previous: str | None
+    """The newest of the model's other versions."""
+    image_bytes: int
+    encoder_bytes: int
+    """The size of the image without its classifier."""
+
+
+def plan(data: bytes, folder: Path, name: str) -> Staged:
+    """What storing a `.bfm` file's bytes as the model `name` would mean. Nothing is changed."""
+    model, version, path = blob.unpack(data), versions.version_of(data), model_path(folder, name)
+    previous = next((other for other in _versions(path) if other != version), None)
+    return Staged(path, version, previous, len(blob.image(model)), len(blob.image(model, classifier=False)))
+
+
+def make_current(folder: Path, name: str, version: str, only_from: str) -> None:
+    """Make a kept version the current one, unless the current one is no longer `only_from`."""
+    stored = _versions(path := model_path(folder, name))
+    if version not in stored:
+        raise BitfleetError(f"{folder} has no version {version} of {name!r}; is it the folder that the gateway serves?")
+    if next(iter(stored)) == only_from:
+        versions.replace(path, stored[version])
+
+
+def model_path(folder: Path, name: str) -> Path:
+    if not folder.is_dir():
+        raise BitfleetError(f"{folder}: there is no such folder; name the one that the gateway serves models from")
+    if not name.isprintable() or "/" in name or name[:1] in ("", "."):
+        raise BitfleetError(f"{name!r} cannot be a model's name, which is its file's name without .bfm")
+    return next((path for path in versions.model_files([folder]) if path.stem == name), folder / f"{name}.bfm")
+
+
+def _versions(path: Path) -> dict[str, bytes]:
+    """The bytes of each version, newest first."""
+    files = [file.read_bytes() for file in (path, *versions.kept_in(versions.folders_of(path))) if file.exists()]
+    return {versions.version_of(data): data for data in files}
