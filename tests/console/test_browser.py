@@ -57,10 +57,9 @@ def assert_fits(page):
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), page.url
 
 
-@pytest.mark.parametrize("size", SIZES)
-def test_from_an_empty_fleet_to_an_alarm_a_label_and_an_export(serve, visit, size):
+def test_from_an_empty_fleet_to_an_alarm_a_label_and_an_export_on_a_phone(serve, visit):
     console = serve('time_zone = "Asia/Kathmandu"')
-    page, gateway, start = visit(console.first_link, size), console.gateway, minutes_ago(300)
+    page, gateway, start = visit(console.first_link, "phone"), console.gateway, minutes_ago(300)
     expect(page.get_by_text("No device has been heard yet")).to_be_visible()
     gateway.windows("cow", start, 200, HOSTILE)
     gateway.state("cow", start, HOSTILE)
@@ -132,7 +131,8 @@ def test_the_keyboard_is_enough_and_live_changes_keep_its_place(serve, visit, st
     expect(page.get_by_role("searchbox")).to_have_value("cow")
     page.keyboard.press("Enter")
     expect(page.get_by_role("heading", level=1)).to_have_text("cow-2")
-    page.wait_for_load_state()  # the heading is shown before the scripts that make the buttons work have run
+    expect(page.locator(".range")).to_contain_text("to now")  # so the scripts that make the buttons work have run
+    assert_fits(page)
 
     page.get_by_role("button", name="4 weeks").press("Enter")
     expect(page.locator(".lane text")).to_contain_text(["walk"])

@@ -67,6 +67,7 @@ function start(section) {
   const keys = { ArrowLeft: () => pan(-0.5), ArrowRight: () => pan(0.5), "-": () => zoom(2), "+": () => zoom(0.5), "=": () => zoom(0.5) };
 
   function markChosen() {
+    if (!data) return;
     const [left, right] = (chosen ?? [0, 0]).map((time) => ((time - data.start) / (data.end - data.start)) * svg.clientWidth);
     const mark = svg.querySelector(".chosen");
     mark.setAttribute("x", left);
@@ -123,7 +124,11 @@ function start(section) {
   });
   plot.addEventListener("lostpointercapture", () => (dragStart = null));
   plot.addEventListener("pointerleave", () => (tooltip.hidden = true));
-  details.addEventListener("toggle", () => data && details.open !== Boolean(chosen) && choose(details.open ? range() : null));
+  // The event "toggle" comes a moment later, and could overwrite what has been typed by then.
+  details.querySelector("summary").addEventListener("click", (event) => {
+    event.preventDefault();
+    choose(chosen ? null : range());
+  });
   form.addEventListener("input", ({ target }) => {
     if (edges.includes(target) && edges.every((field) => field.value)) choose(edges.map((field) => clock.fromField(field.value)), false);
   });
