@@ -31,6 +31,10 @@ class ModelVersion:
     encoder_id: int
     classes: Classes
     path: Path
+    image_bytes: int
+    """The size of its device image, which a rollout sends."""
+    encoder_bytes: int
+    """The same without the classifier."""
 
 
 @takes_options
@@ -62,7 +66,10 @@ def versions_of(file: Path, stores: Sequence[Path] = ()) -> Iterator[ModelVersio
     in_use = Catalog({file.stem: [each for _, each in loaded.values()]}).served
     for version, (path, each) in loaded.items():
         written, classes = path.stat().st_mtime, each.model.classes
-        yield ModelVersion(file.stem, version, path == file, each in in_use, written, each.encoder_id, classes, path)
+        sizes = len(blob.image(each.model)), len(blob.image(each.model, classifier=False))
+        yield ModelVersion(
+            file.stem, version, path == file, each in in_use, written, each.encoder_id, classes, path, *sizes
+        )
 
 
 def _go_back(known: dict[Path, list[ModelVersion]], version: str) -> None:

@@ -29,6 +29,8 @@ class DeviceFacts(NamedTuple):
     downlinks: Downlinks | None
     models: tuple[str, ...]
     interval_s: float | None
+    bounds: Mapping[str, Any] = {}
+    """The least and the greatest of each number among the settings, and the kinds of frame that `send` may be."""
 
 
 def read_facts(status: Mapping[str, Any]) -> DeviceFacts:
@@ -54,4 +56,5 @@ def read_facts(status: Mapping[str, Any]) -> DeviceFacts:
         downlinks or None,
         tuple(map(str, status.get("models") or ())),
         optional(float, status, "heartbeat_s") or optional(float, status, "interval_s"),
+        dict(status.get("bounds") or {}),
     )

@@ -9,7 +9,6 @@ import numpy as np
 from bitfleet._edge.arrays import Samples
 from bitfleet._edge.errors import BlobError, FrameError
 from bitfleet._edge.fields import Reader, Writer
-from bitfleet._edge.inference.signal import MAX_COLUMNS
 
 HEADER_BYTES = 5
 MAX_BODY_BYTES = 1 << 17
@@ -17,6 +16,7 @@ MAX_BODY_BYTES = 1 << 17
 _HEADER = struct.Struct("<BHH")
 _VERSION_1 = 0b10  # no UTF-8 text starts with these bits, so frames and text cannot be confused
 _EXTENDED = 7
+_MAX_CHANNELS = 4096
 _OPTIONS = ("age_ms", "spacing_ms", "heartbeat_s")
 
 
@@ -98,7 +98,7 @@ def read_raw(body: bytes) -> tuple[Samples, float]:
     """A raw frame's counts, shaped (samples, channels), and their rate in Hz."""
     reader = Reader(body)
     try:
-        channels = reader.uint("the number of channels", 1, MAX_COLUMNS)
+        channels = reader.uint("the number of channels", 1, _MAX_CHANNELS)
         rate_hz = reader.f32("the sample rate", 0, 1e12)
     except BlobError as error:
         raise FrameError(str(error)) from None

@@ -4,6 +4,7 @@ Each gateway publishes an order's progress in pages, so that no message grows wi
 pages of all gateways. Nothing here has a socket.
 """
 
+import sys
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
@@ -54,7 +55,7 @@ def pack_page(page: ProgressPage) -> bytes:
 
 def read_page(payload: bytes) -> ProgressPage:
     fields = serialisation.unpack(payload)
-    devices = {str(name): _read_device(each) for name, each in fields["devices"].items()}
+    devices = {sys.intern(name): _read_device(each) for name, each in fields["devices"].items()}
     return ProgressPage(int(fields["revision"]), int(fields["pages"]), _text(fields["waits_for"]), devices)
 
 
@@ -72,7 +73,7 @@ def _read_device(fields: dict[str, Any]) -> DeviceProgress:
 
 
 def _text(value: object) -> str | None:
-    return None if value is None else str(value)
+    return None if value is None else sys.intern(str(value))  # a whole fleet has only a few reasons
 
 
 class Sample(NamedTuple):
@@ -90,6 +91,11 @@ class Sample(NamedTuple):
     """The model whose units the counts are in, if the gateway has it."""
     frame: bytes
     """An ordinary raw frame."""
+    channels: tuple[str, ...] = ()
+    scales: tuple[float, ...] = ()
+    offsets: tuple[int, ...] = ()
+    hop: int = 0
+    """These four are that model's, and a channel's value is (count + offset) * scale."""
 
 
 def pack_sample(sample: Sample) -> bytes:
@@ -103,7 +109,12 @@ def read_sample(topics: Topics, topic: str, payload: bytes) -> Sample | None:
             fields = serialisation.unpack(payload)
             model = _text(fields["model"]), _text(fields["version"])
             when = float(fields["time"]), bool(fields["time_uncertain"])
-            return Sample(*place, *when, *model, bytes.fromhex(fields["frame"]))
+            return Sample(*place, *when, *model, bytes.fromhex(fields["frame"]))._replace(
+                channels=tuple(map(str, fields["channels"])),
+                scales=tuple(map(float, fields["scales"])),
+                offsets=tuple(map(int, fields["offsets"])),
+                hop=int(fields["hop"]),
+            )
     return None
 
 
