@@ -64,7 +64,7 @@ class Device:
         seed: int | np.random.Generator = 0,
     ) -> None:
         self.schedule, self.hardware = checked_schedule(model, policy or Policy(), link), hardware or Hardware()
-        self.battery = Battery(self.hardware)
+        self.battery = Battery(self.hardware, link.idle_ma)
         """An estimate of the charge drawn. It never stops the device, whose samples may come from a real sensor."""
         self.measured = self.sent = self.reboots = 0
         self.dropped: Counter[str] = Counter()
@@ -107,7 +107,7 @@ class Device:
         if now_s >= self._reboot_s:
             self.reboot()
         else:
-            self.battery.measure(min(self._spacing_s, schedule.window_s), schedule.instructions)
+            self.battery.measure(schedule.window_s, self._spacing_s, schedule.instructions)
             self._batch.append(self._digitise(window))
             if len(self._batch) == schedule.policy.per_frame:
                 if self._should_send():

@@ -15,10 +15,12 @@ from bitfleet._firmware_sim import defaults
 from bitfleet._firmware_sim.hardware import Hardware
 from bitfleet._firmware_sim.links import PLAIN, RadioLink
 from bitfleet._firmware_sim.medium import Medium
-from bitfleet._firmware_sim.policy import Policy, SendSchedule, checked_schedule
+from bitfleet._firmware_sim.policy import Policy, checked_schedule
 
 MAX_DEVICES = 1_000_000
 MAX_HOURS = 1_000_000
+
+_MAX_STRIDE_SHARE = (3 - math.sqrt(5)) / 2  # the golden section, whose multiples spread most evenly
 
 
 @dataclass(frozen=True)
@@ -73,12 +75,13 @@ class FleetSpec:
         return Medium(devices, link.channels, collides=link.collides, loss=link.loss, max_wait_s=max_wait_s)
 
 
-def replay_order(windows: int, schedule: SendSchedule) -> Ints:
-    """An order that visits every recorded window once.
+def replay_order(windows: int, hops: float) -> Ints:
+    """An order that visits every recorded window once, for a device that measures a window in so many hops.
 
-    Its stride through the recordings is about the time between the windows that the device measures.
+    Its stride through the recordings is about the time between the windows that the device measures. A longer stride
+    than _MAX_STRIDE_SHARE could wrap round to the same recording, and make windows that are hours apart look alike.
     """
-    stride = max(1, round(schedule.nominal_spacing_s / schedule.hop_s))
+    stride = max(1, round(min(hops, _MAX_STRIDE_SHARE * windows)))
     while math.gcd(stride, windows) > 1:
         stride += 1
     return np.arange(windows) * (stride % windows) % windows

@@ -1,6 +1,7 @@
 """A device's hardware constants and its battery model. docs/fleets.md gives the source of each figure."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -15,12 +16,17 @@ class Hardware(Constants):
     """An STM32L072 with an LSM6DSO motion sensor, on a lithium AA cell. The radio's currents belong to the link."""
 
     battery_mah: float = constant(2600.0, 1e-9, 1e12)
+    usable_share: float = constant(0.85, 1e-6, 1)
+    """The share of the rated capacity that can be drawn before the voltage is too low for the radio."""
     self_discharge: float = constant(0.01, 0, 1)
     """The share of the capacity lost in a year."""
     sleep_ua: float = constant(0.86, 1e-6)
     sensor_ma: float = constant(0.55)
-    """The sensor's current while it samples a window. It is off in any gap between windows."""
-    cpu_ua_per_mhz: float = constant(93.0)
+    """The sensor's current while it samples a window. It is powered down in any gap between windows."""
+    sensor_sleep_ua: float = constant(3.0)
+    sensor_start_ms: float = constant(80.0)
+    """How long the sensor is on before its first sample, after it was powered down."""
+    cpu_ua_per_mhz: float = constant(220.0)
     cycles_per_instruction: float = constant(1.5)
     buffer_frames: int = constant(16, 1, 65_535)
     """How many frames can wait for the radio. When the buffer is full, the oldest is dropped."""
@@ -29,6 +35,15 @@ class Hardware(Constants):
     noise: float = constant(0.0, 0, 1e30)
     """The standard deviation of Gaussian noise added to every sample, in the data's units."""
     reboots_per_day: float = constant(0.0, 0, 1000)
+
+    @cached_property
+    def usable_mas(self) -> float:
+        return self.battery_mah * self.usable_share * 3600
+
+    @cached_property
+    def sleep_ma(self) -> float:
+        """The current of the sleeping processor and sensor, with the cell's self-discharge."""
+        return (self.sleep_ua + self.sensor_sleep_ua) / 1000 + self.battery_mah * self.self_discharge / _HOURS_PER_YEAR
 
     def clock_scales(self, devices: int, random: np.random.Generator) -> Floats:
         """For each device, how many true seconds pass in one second of its clock."""
@@ -40,6 +55,8 @@ class Battery:
     """The charge drawn so far, in milliampere-seconds, for each use."""
 
     hardware: Hardware
+    radio_idle_ma: float
+    """The radio's mean current between frames."""
     sensing: float = 0.0
     computing: float = 0.0
     radio: float = 0.0
@@ -52,24 +69,30 @@ class Battery:
 
     @property
     def flat(self) -> bool:
-        return self.used_mas >= self.hardware.battery_mah * 3600
+        return self.used_mas >= self.hardware.usable_mas
+
+    @property
+    def percent(self) -> float:
+        return 100 * max(0.0, 1 - self.used_mas / self.hardware.usable_mas)
 
     def life_days(self, seconds: float) -> float:
         """How long a full battery lasts, if the charge so far was drawn over `seconds`."""
-        return self.hardware.battery_mah / 24 / (self.used_mas / seconds)
+        return self.hardware.usable_mas / self.used_mas * seconds / 86_400
 
     def currents_ua(self, seconds: float) -> dict[str, float]:
         return {use: 1000 * getattr(self, use) / seconds for use in ("sensing", "computing", "radio", "sleep")}
 
     def idle(self, seconds: float) -> None:
-        hardware = self.hardware
-        self_discharge_ma = hardware.battery_mah * hardware.self_discharge / _HOURS_PER_YEAR
-        self.sleep += seconds * (hardware.sleep_ua / 1000 + self_discharge_ma)
+        self.sleep += seconds * self.hardware.sleep_ma
+        self.radio += seconds * self.radio_idle_ma
 
-    def measure(self, sampling_s: float, instructions: float) -> None:
+    def measure(self, window_s: float, spacing_s: float, instructions: float, windows: float = 1) -> None:
+        """Draw the charge of windows that last `window_s`, end `spacing_s` apart and each take `instructions`."""
         hardware = self.hardware
-        self.sensing += sampling_s * hardware.sensor_ma
-        self.computing += instructions * hardware.cycles_per_instruction / 1e6 * hardware.cpu_ua_per_mhz / 1000
+        self.sensing += windows * min(spacing_s, window_s + hardware.sensor_start_ms / 1000) * hardware.sensor_ma
+        self.computing += (
+            windows * instructions * hardware.cycles_per_instruction / 1e6 * hardware.cpu_ua_per_mhz / 1000
+        )
 
     def transmit(self, charge_mas: float) -> None:
         self.radio += charge_mas

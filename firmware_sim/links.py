@@ -11,7 +11,7 @@ from bitfleet._edge.link.airtime import LORAWAN_OVERHEAD_BYTES, lora_airtime_s
 from bitfleet._edge.link.frames import MAX_BODY_BYTES
 from bitfleet._firmware_sim.constants import Constants, constant
 
-_RX2_DELAY_S = 2
+_RX2_AFTER_RX1_S = 1
 _MIN_RECEIVE_SYMBOLS = 6
 _TIMING_ERROR_S = 0.010
 
@@ -31,6 +31,17 @@ class RadioLink(Constants, ABC):
     delay_ms: float = constant(0.0, 0, 1e7)
     transmit_ma: float = constant(4.8)
     receive_ma: float = constant(4.6)
+    radio_sleep_ua: float = constant(0.6)
+
+    @property
+    def idle_ma(self) -> float:
+        """The radio's mean current when it has no frame to send."""
+        return self.radio_sleep_ua / 1000
+
+    @property
+    def delay_s(self) -> float:
+        """The mean time that a frame takes, beyond its time on the channel."""
+        return self.delay_ms / 1000
 
     @abstractmethod
     def airtime_s(self, frame_bytes: int) -> float:
@@ -63,18 +74,24 @@ class LoRaWANLink(RadioLink):
     downlink_bandwidth_hz: int
     channels: int = constant(8, 1, 1024)
     transmit_ma: float = constant(25.5)
+    rx1_delay_s: float = constant(5.0, 1, 15)
+    radio_start_ms: float = constant(3.5)
+    """How long the radio takes to wake for a frame or a receive window. It draws the receiver's current meanwhile."""
 
     def airtime_s(self, frame_bytes: int) -> float:
         return lora_airtime_s(frame_bytes + LORAWAN_OVERHEAD_BYTES, self.spreading_factor)
 
     def receive_s(self, frame_bytes: int) -> float:
-        return self._receive_window_s(self.spreading_factor) + self._receive_window_s(12)
+        windows_s = self._receive_window_s(self.spreading_factor) + self._receive_window_s(12)
+        return windows_s + 3 * self.radio_start_ms / 1000
 
     def busy_s(self, frame_bytes: int) -> float:
         return self.airtime_s(frame_bytes)
 
     def min_interval_s(self, frame_bytes: int) -> float:
-        windows_closed_s = self.airtime_s(frame_bytes) + _RX2_DELAY_S + self._receive_window_s(12)
+        windows_closed_s = (
+            self.airtime_s(frame_bytes) + self.rx1_delay_s + _RX2_AFTER_RX1_S + self._receive_window_s(12)
+        )
         return max(super().min_interval_s(frame_bytes), windows_closed_s)
 
     def _receive_window_s(self, spreading_factor: int) -> float:
@@ -94,6 +111,18 @@ class FixedRateLink(RadioLink):
     packet_bytes: int = constant(MAX_BODY_BYTES, 1, MAX_BODY_BYTES)
     overhead_bytes: int = constant(0, 0, 1 << 20)
     acknowledge_ms: float = constant(0.0)
+    connection_ms: float = constant(0.0, 0, 1e7)
+    """The time between connection events, which take place with or without a frame. 0 means that there are none."""
+    event_uc: float = constant(3.0)
+    """The charge of a connection event that carries nothing, in microcoulombs."""
+
+    @property
+    def idle_ma(self) -> float:
+        return super().idle_ma + (self.event_uc / self.connection_ms if self.connection_ms else 0)
+
+    @property
+    def delay_s(self) -> float:
+        return super().delay_s + self.connection_ms / 2000
 
     def airtime_s(self, frame_bytes: int) -> float:
         return 8 * (frame_bytes + self._packets(frame_bytes) * self.overhead_bytes) / self.rate_bps
@@ -129,7 +158,7 @@ LINKS = {
         # US915 has no duty cycle. Its payload limits keep a frame within the dwell time of 400 ms.
         *_lorawan("us915", (242, 125, 53, 11), 1.0, 500_000),
         FixedRateLink(
-            name="ble", payload_bytes=65_535, packet_bytes=244, overhead_bytes=17, acknowledge_ms=0.38, delay_ms=15
+            name="ble", payload_bytes=65_535, packet_bytes=244, overhead_bytes=17, acknowledge_ms=0.38, connection_ms=30
         ),
         PLAIN,
     ]

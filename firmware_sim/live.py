@@ -155,7 +155,10 @@ class LiveFleet:
 
     def _add_devices(self, schedule: SendSchedule, count: int, name_prefix: str) -> None:
         fleet, link, spacing_s = self._fleet, schedule.link, schedule.nominal_spacing_s
-        order, period_s = replay_order(len(self._dataset), schedule), spacing_s * fleet.policy.per_frame
+        order, period_s = (
+            replay_order(len(self._dataset), spacing_s / schedule.hop_s),
+            spacing_s * fleet.policy.per_frame,
+        )
         medium = fleet.medium(link, count, period_s)
         # These two calls also load the kernels, which would otherwise delay the first frames.
         medium.send(0, -np.inf, 0, self._random)
@@ -203,7 +206,7 @@ class LiveFleet:
         stats.raw_bytes += 2 * len(sent.windows) * self._dataset.windows[0].size
         busy_s = link.busy_s(len(sent.frame))
         wait_s = member.medium.send(member.index_on_link, start_s, busy_s, self._random)
-        arrival_s = start_s + wait_s + busy_s + link.delay_ms / 1000
+        arrival_s = start_s + wait_s + busy_s + link.delay_s
         self._events.enterabs(start_s + busy_s, 0, self._end_transmission, (member, sent, arrival_s))
 
     def _end_transmission(self, member: _FleetMember, sent: SentFrame, arrival_s: float) -> None:

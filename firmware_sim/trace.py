@@ -85,7 +85,7 @@ def record_trace(schedule: SendSchedule, hardware: Hardware, dataset: Dataset, s
         raise BitfleetError("these devices reboot before they can fill a frame; lower reboots_per_day")
     device.flush()
     seconds = device.due_s - first_s
-    battery = replace(device.battery, sleep=0)
+    battery = replace(device.battery, sleep=0, radio=sum(schedule.link.charge_mas(len(sent.frame)) for sent in frames))
     battery.idle(seconds)
 
     truth, classes = true_classes(dataset, schedule.model.classes)
@@ -118,7 +118,7 @@ def record_trace(schedule: SendSchedule, hardware: Hardware, dataset: Dataset, s
 
 def _choose_windows(schedule: SendSchedule, n_windows: int) -> Ints:
     """All the windows in replay order, or evenly spread excerpts of that order if there are too many."""
-    order = replay_order(n_windows, schedule)
+    order = replay_order(n_windows, schedule.nominal_spacing_s / schedule.hop_s)
     if n_windows > _MAX_WINDOWS:
         starts = np.linspace(0, n_windows - _EXCERPT_WINDOWS, _EXCERPTS, dtype=int)
         order = order[np.add.outer(starts, np.arange(_EXCERPT_WINDOWS)).ravel()]

@@ -194,7 +194,7 @@ def _replay(trace: Trace, devices: int, fleet: FleetSpec, random: np.random.Gene
         scored = label_counts.sum(axis=1) @ trace.true_counts.sum(axis=1)
     else:
         correct, scored = delivered @ trace.correct, delivered @ trace.windows * trace.true_counts.any()
-    mean_s, worst_s = trace.ages_s.T + trace.busy_s + trace.link.delay_ms / 1000
+    mean_s, worst_s = trace.ages_s.T + trace.busy_s + trace.link.delay_s
     latency_sum_s = delivered @ (mean_s * trace.windows) + total_wait_s * trace.windows.mean()
     return _LinkReplay(trace, devices, outcome_counts, correct, scored, latency_sum_s, worst_s.max() + longest_wait_s)
 

@@ -254,11 +254,11 @@ def test_noise_has_the_standard_deviation_that_is_set_and_follows_the_seed(model
 def test_the_charge_drawn_by_a_frame_every_five_minutes_follows_from_the_constants(model):
     device, sent = run(model, stream(model, 480), Policy("bits", period_s=300), "lora-eu868-sf7")
     assert len(sent) == 2
-    receive_s = (24 * 1.024 + 6 * 32.768) / 1000
-    assert device.battery.radio == pytest.approx(2 * (25.5 * 0.056576 + 4.6 * receive_s))
-    assert device.battery.sensing == pytest.approx(2 * 0.64 * 0.55)
-    assert device.battery.computing == pytest.approx(2 * device.schedule.instructions * 1.5 * 93e-9)
-    assert device.battery.sleep == pytest.approx(307.2 * (0.00086 + 26 / 8766))
+    receive_s = (24 * 1.024 + 6 * 32.768 + 3 * 3.5) / 1000
+    assert device.battery.radio == pytest.approx(2 * (25.5 * 0.056576 + 4.6 * receive_s) + 307.2 * 0.0006)
+    assert device.battery.sensing == pytest.approx(2 * (0.64 + 0.08) * 0.55)
+    assert device.battery.computing == pytest.approx(2 * device.schedule.instructions * 1.5 * 220e-9)
+    assert device.battery.sleep == pytest.approx(307.2 * (0.00086 + 0.003 + 26 / 8766))
 
 
 def test_a_device_keeps_sending_after_its_simulated_battery_is_empty(model):

@@ -30,6 +30,11 @@ def test_the_largest_us915_frames_stay_within_the_dwell_time():
     assert all(0.35 < link.airtime_s(link.payload_bytes) <= 0.4 for link in links)
 
 
+def test_a_lorawan_device_sends_nothing_until_its_receive_window_at_six_seconds_has_closed():
+    link = LINKS["lora-us915-sf7"]
+    assert link.min_interval_s(8) == pytest.approx(0.056576 + 6 + 7 * 4096 / 500_000)
+
+
 def test_ble_sends_a_long_frame_in_packets():
     assert LINKS["ble"].airtime_s(244) == pytest.approx(2088e-6)
     assert LINKS["ble"].airtime_s(245) == pytest.approx((2088 + 144) * 1e-6)

@@ -76,14 +76,14 @@ def test_of_several_models_that_answer_the_one_with_the_simulated_classes_is_sco
 
 def test_a_live_device_stops_when_its_battery_is_empty(model, broker, monkeypatch):
     monkeypatch.setattr("bitfleet._firmware_sim.live._RESULT_TIMEOUT_S", 0.1)
-    constants = {"battery_mah": 2.5 * 0.05 * 1000 / 3600, "sensor_ma": 1000}
+    constants = {"battery_mah": 2.5 * 0.05 * 1000 / 3600, "usable_share": 1, "sensor_ma": 1000}
     options = {"devices": 1, "period": 0.05, "seconds": 0.5, "constants": constants}
     assert bitfleet.simulate(model, recordings(model), broker=broker.url, **options).sent == 3
 
 
 def test_only_the_frames_that_survive_the_link_reach_the_broker(model, broker, monkeypatch):
     monkeypatch.setattr("bitfleet._firmware_sim.live._RESULT_TIMEOUT_S", 0.1)
-    options = {"link": "lora-us915-sf7", "devices": 100, "period": 3, "seconds": 1, "constants": {"channels": 2}}
+    options = {"link": "lora-us915-sf7", "devices": 100, "period": 7, "seconds": 1, "constants": {"channels": 1}}
     with broker.listen("bitfleet/+/up") as messages:
         result = bitfleet.simulate(model, recordings(model), broker=broker.url, **options)
         wait_until(lambda: len(messages) == result.delivered)

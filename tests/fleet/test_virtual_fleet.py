@@ -100,8 +100,21 @@ def test_with_a_heartbeat_a_lost_frame_leaves_a_stale_label_until_the_next_frame
     assert 0.4 < lossy.accuracy < 0.7
 
 
+def test_ble_pays_for_its_connection_events_and_rarer_ones_cost_latency(simulate):
+    usual, rare = (simulate(period=3600, hours=5, constants={"connection_ms": ms}) for ms in (30, 3000))
+    assert (usual.current_ua["radio"], rare.current_ua["radio"]) == pytest.approx((100.6, 1.6), abs=0.01)
+    assert (usual.latency_s, rare.latency_s) == pytest.approx((0.015, 1.5), abs=0.002)
+    assert usual.battery_days == pytest.approx(0.85 * 2600 / 24 / sum(usual.current_ua.values()) * 1000)
+
+
+def test_windows_that_are_far_apart_never_replay_as_neighbours(simulate):
+    """The recordings hold 200 windows in runs of 20, so a stride of 201 windows would stay within one run."""
+    wrapped, other = (simulate(send="compact", per_frame=16, period=16 * 0.64 * hops) for hops in (201, 277))
+    assert wrapped.frame_bytes == other.frame_bytes
+
+
 def test_devices_with_flat_batteries_stop_sending(simulate):
-    result = simulate(hours=24, period=60, constants={"battery_mah": 0.04})
+    result = simulate(hours=24, period=60, constants={"battery_mah": 0.6})
     assert 0.1 < result.battery_days < 0.3
     assert result.sent == pytest.approx(100 * result.battery_days * 1440, rel=0.01)
     assert any("run flat" in note for note in result.notes)
