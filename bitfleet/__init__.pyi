@@ -18,6 +18,7 @@ from .inspection import inspect as inspect
 from .monitoring import console as console
 from .monitoring import history as history
 from .packing import pack as pack
+from .planning import plan as plan
 from .preview import read_data as read_data
 from .recording.recorder import record as record
 from .scoring import evaluate as evaluate

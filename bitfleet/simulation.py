@@ -1,6 +1,6 @@
 """`bitfleet.simulate`: a fleet of emulated devices, in virtual time or live."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, TypeAlias, Unpack, overload
@@ -59,22 +59,18 @@ def simulate(
     `note` is called with each line that describes the data read.
     """
     data_options, chosen = DataOptions.of(options), select(options, SimulateKeywords)
-    fleet, report, live = _build_fleet(chosen), chosen.get("report"), "broker" in chosen or "serial" in chosen
+    fleet, report, live = fleet_from(chosen), chosen.get("report"), "broker" in chosen or "serial" in chosen
     if live and report is not None:
         raise BitfleetError("--report needs a run in virtual time; drop it, or drop --broker and --serial")
     paths = [] if isinstance(data, Dataset) else paths_from(data)
     check_output_files({"report": report}, [model, *paths])
     model = model_from(model)
     fleet.check(model)
-    dataset = data if isinstance(data, Dataset) else _read_data(model, paths, data_options)
-    if not len(dataset):
-        raise BitfleetError("the data holds no window to replay")
-    for line in dataset.notes:
-        note(line)
+    dataset = data_to_replay(model, data if isinstance(data, Dataset) else paths, data_options, note)
     return _run_live(model, dataset, fleet, tick, chosen) if live else _run_virtual(model, dataset, fleet, report)
 
 
-def _build_fleet(options: Mapping[str, Any]) -> FleetSpec:
+def fleet_from(options: Mapping[str, Any]) -> FleetSpec:
     policy = Policy(
         send=options.get("send"),
         per_frame=options.get("per_frame", defaults.PER_FRAME),
@@ -91,12 +87,19 @@ def _build_fleet(options: Mapping[str, Any]) -> FleetSpec:
     return fleet.with_constants(options.get("constants", {}))
 
 
-def _read_data(model: Model, paths: Sequence[Path], options: DataOptions) -> Dataset:
+def data_to_replay(model: Model, data: Dataset | Paths, options: DataOptions, note: Note) -> Dataset:
     """Labels are optional: without them the result only lacks an accuracy."""
-    try:
-        return read_for(model, paths, options, labelled=True)
-    except NoLabelsError:
-        return read_for(model, paths, options, labelled=False)
+    if not isinstance(data, Dataset):
+        paths = paths_from(data)
+        try:
+            data = read_for(model, paths, options, labelled=True)
+        except NoLabelsError:
+            data = read_for(model, paths, options, labelled=False)
+    if not len(data):
+        raise BitfleetError("the data holds no window to replay")
+    for line in data.notes:
+        note(line)
+    return data
 
 
 def _run_virtual(model: Model, dataset: Dataset, fleet: FleetSpec, report: str | Path | None) -> VirtualResult:

@@ -1,19 +1,38 @@
 """Radio links: a frame's airtime, its largest size, and how soon the next frame may follow."""
 
 import math
+import operator
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.link.airtime import LORAWAN_OVERHEAD_BYTES, lora_airtime_s
 from bitfleet._edge.link.frames import MAX_BODY_BYTES
 from bitfleet._firmware_sim.constants import Constants, constant
 
+DAY_S = 86_400
+
 _RX2_AFTER_RX1_S = 1
 _MIN_RECEIVE_SYMBOLS = 6
 _TIMING_ERROR_S = 0.010
+
+
+class Load(NamedTuple):
+    """What one device's frames take of its link and its battery, on average."""
+
+    frames_per_s: float
+    airtime_share: float
+    busy_share: float
+    current_ma: float
+
+    def plus(self, other: "Load") -> "Load":
+        return Load(*map(operator.add, self, other))
+
+    def times(self, factor: float) -> "Load":
+        return Load(*(factor * value for value in self))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +74,15 @@ class RadioLink(Constants, ABC):
     def busy_s(self, frame_bytes: int) -> float:
         """How long the frame occupies its channel."""
 
+    @abstractmethod
+    def delivery(self, devices: float, load: Load, busy_s: float) -> float:
+        """The theoretical chance that a frame arrives, among so many devices that each cause this load."""
+
+    def load(self, sizes: Sequence[int], seconds: float) -> Load:
+        """The load of sending frames of these sizes in that time."""
+        totals = (sum(map(cost, sizes)) for cost in (self.airtime_s, self.busy_s, self.charge_mas))
+        return Load(len(sizes), *totals).times(1 / seconds)
+
     def min_interval_s(self, frame_bytes: int) -> float:
         """The time from the frame's start until the same device may start another."""
         return max(self.busy_s(frame_bytes), self.airtime_s(frame_bytes) / self.duty_cycle)
@@ -87,6 +115,11 @@ class LoRaWANLink(RadioLink):
 
     def busy_s(self, frame_bytes: int) -> float:
         return self.airtime_s(frame_bytes)
+
+    def delivery(self, devices: float, load: Load, busy_s: float) -> float:
+        """Pure ALOHA (Abramson, 1970): no other frame may be under way at this one's start, or start during it."""
+        overlaps = max(0, devices - 1) * (load.busy_share + load.frames_per_s * busy_s) / self.channels
+        return math.exp(-overlaps) * (1 - self.loss)
 
     def min_interval_s(self, frame_bytes: int) -> float:
         windows_closed_s = (
@@ -132,6 +165,10 @@ class FixedRateLink(RadioLink):
 
     def busy_s(self, frame_bytes: int) -> float:
         return self.airtime_s(frame_bytes) + self.receive_s(frame_bytes)
+
+    def delivery(self, devices: float, load: Load, busy_s: float) -> float:
+        """Every frame is carried until the channels are saturated."""
+        return min(1, self.channels / (devices * load.busy_share)) * (1 - self.loss)
 
     def _packets(self, frame_bytes: int) -> int:
         return -(-frame_bytes // self.packet_bytes)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from bitfleet._edge.arrays import Floats, Ints
 from bitfleet._edge.kernels.jit import kernel
+from bitfleet._firmware_sim.links import Load
 
 DELIVERED, COLLIDED, LOST, CROWDED_OUT = range(4)
 """What can become of a frame. It is crowded out if it would wait for a busy channel for longer than `max_wait_s`."""
@@ -22,9 +23,10 @@ class Medium:
     """The channels of one link."""
 
     def __init__(self, devices: int, channels: int, *, collides: bool, loss: float, max_wait_s: float) -> None:
-        self.outcomes = np.zeros(devices, np.int8)
+        outcomes = np.zeros(devices + 1, np.int8)  # In a replay, the last sender stands for all devices' reports.
+        self.outcomes = outcomes[:-1]
         """The outcome of each device's last frame. A collision can change it until that frame has ended."""
-        self._state = (np.full(channels, -np.inf), np.zeros(channels, np.int64), self.outcomes)
+        self._state = (np.full(channels, -np.inf), np.zeros(channels, np.int64), outcomes)
         self._rules = (collides, float(loss), float(max_wait_s))
 
     def send(self, device: int, start_s: float, busy_s: float, random: np.random.Generator) -> float:
@@ -36,6 +38,7 @@ class Medium:
         gaps_s: Floats,
         busy_s: Floats,
         labels: Ints,
+        reports: Load,
         clock_scales: Floats,
         until_s: float,
         random: np.random.Generator,
@@ -43,7 +46,8 @@ class Medium:
         """Make every device repeat one trace of frames, each from a random phase and with its own clock drift.
 
         For each frame of the trace, `gaps_s` is the time until the next frame, `busy_s` the time for which it occupies
-        its channel, and `labels` the class that the gateway gives it. Returns four things:
+        its channel, and `labels` the class that the gateway gives it. Each device's `reports` take up the
+        channels too, but are not counted. Returns four things:
 
         - shaped (frames, outcomes), how often each frame had each outcome;
         - shaped (frames, labels + 1), how often each label was the gateway's latest after that frame, where the last
@@ -61,11 +65,13 @@ class Medium:
         waits_s, latest_labels = np.full(n_devices, -1.0), np.full(n_devices, -1)
         trace = (gaps_s, busy_s, labels)
         devices = (starts_s, positions, clock_scales, waits_s, latest_labels)
+        report_gap_s = 1 / reports.frames_per_s / (n_devices - 1) if n_devices > 1 else np.inf
+        report_times_s = np.array([report_gap_s / 2, report_gap_s, reports.busy_share / reports.frames_per_s])
         counts = (outcome_counts, label_counts, wait_totals_s)
         # Ctrl-C cannot interrupt a kernel, so the kernel returns to Python at intervals.
         for pause_s in *np.arange(0, until_s, _FRAMES_PER_KERNEL_CALL * gaps_s.mean() / n_devices)[1:], np.inf:
             seed = int(random.integers(1 << 32))
-            _replay(self._state, self._rules, trace, devices, (pause_s, float(until_s)), seed, counts)
+            _replay(self._state, self._rules, trace, devices, report_times_s, (pause_s, float(until_s)), seed, counts)
         return outcome_counts, label_counts, wait_totals_s[0], wait_totals_s[1]
 
 
@@ -101,10 +107,12 @@ def _replay(
     rules: Rules,
     trace: tuple[Floats, Floats, Ints],
     devices: tuple[Floats, Ints, Floats, Floats, Ints],
+    report_times_s: Floats,
     limits_s: tuple[float, float],
     seed: int,
     counts: tuple[Ints, Ints, Floats],
 ) -> None:
+    """`report_times_s` holds the start of the fleet's next report, the gap between two, and the length of one."""
     gaps_s, busy_s, labels = trace
     starts_s, positions, clock_scales, waits_s, latest_labels = devices
     pause_s, until_s = limits_s
@@ -114,6 +122,9 @@ def _replay(
     heapq.heapify(heap)
     while heap[0][0] < pause_s:
         now_s, device = heap[0]
+        while report_times_s[0] < min(now_s, until_s):
+            _send(state, rules, len(clock_scales), report_times_s[0], report_times_s[2], np.random.random(), 1.0)
+            report_times_s[0] += report_times_s[1]
         if waits_s[device] >= 0:  # The device has sent a frame, which has ended by now, so its outcome is final.
             frame, outcome = positions[device], state[2][device]
             outcome_counts[frame, outcome] += 1

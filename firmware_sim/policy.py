@@ -13,7 +13,7 @@ from bitfleet._edge.inference.signal import MAX_WINDOWS
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.frames import Frame, FrameKind, pack_frame
 from bitfleet._firmware_sim import defaults
-from bitfleet._firmware_sim.links import LINKS, RadioLink
+from bitfleet._firmware_sim.links import DAY_S, LINKS, Load, RadioLink
 
 FRAME_KINDS = {
     "raw": FrameKind.RAW,
@@ -28,8 +28,12 @@ RESERVED_AGE_MS = 86_400_000
 """The halves of a split frame may have to wait, so each reserves the header bytes for an age of this much."""
 
 _LONG_HEADER_BYTES = 12
-_MAX_PERIOD_S = 7 * 86_400
+_MAX_PERIOD_S = 7 * DAY_S
 _MAX_HEARTBEAT_S = 65_535
+
+# These depend on the model alone, and take far longer than the rest of a schedule.
+_codec = lru_cache(maxsize=16)(PayloadCodec)
+_instructions = lru_cache(maxsize=64)(instructions)
 
 
 @dataclass(frozen=True)
@@ -65,13 +69,13 @@ class SendSchedule:
 
     def __init__(self, model: Model, policy: Policy, link: RadioLink) -> None:
         signal = model.encoder.signal
-        self.model, self.policy, self.link, self.codec = model, policy, link, PayloadCodec(model)
+        self.model, self.policy, self.link, self.codec = model, policy, link, _codec(model)
         self.send = policy.send or ("compact" if model.codebook else self.codec.code_kind.name.lower())
         self.codec.id(FRAME_KINDS[self.send])  # This raises if the model cannot make that kind of frame.
         self.rate_hz = signal.rate_hz or signal.hop  # A model with no sample rate gets one window per second.
         self.window_s, self.hop_s = signal.window / self.rate_hz, signal.hop / self.rate_hz
         self.requested_spacing_s = policy.period_s / policy.per_frame if policy.period_s else self.hop_s
-        self.instructions = instructions(model, self.send, labelling=bool(policy.heartbeat_s))
+        self.instructions = _instructions(model, self.send, labelling=bool(policy.heartbeat_s))
 
     def spacing_s(self, radio_wait_s: float, unit_jitter: float = 0.0) -> float:
         """The time between the windows of a frame that the radio cannot send for another `radio_wait_s`.
@@ -91,30 +95,42 @@ class SendSchedule:
         radio_wait_s = self.link.min_interval_s(self.nominal_bytes(self.send, self.policy.per_frame))
         return self.spacing_s(0 if self.policy.heartbeat_s else radio_wait_s)
 
+    @property
+    def kinds(self) -> list[str]:
+        """The kinds of frame that the model can make."""
+        return [send for send, kind in FRAME_KINDS.items() if kind in dict(self.codec.digests.keys())]
+
+    @cached_property
+    def report_load(self) -> Load:
+        return self.link.load([11], DAY_S)
+
     def frame(self, kind: FrameKind, body: bytes, windows: int, spacing_s: float) -> Frame:
         """A frame whose sequence number, boot count and age are still to be set."""
         spacing_implied = windows == 1 or (spacing_s == self.hop_s and self.model.encoder.signal.rate_hz)
         spacing_ms = 0 if spacing_implied else max(1, round(spacing_s * 1000))
         return Frame(kind, self.codec.id(kind), 0, body, spacing_ms=spacing_ms, heartbeat_s=self.policy.heartbeat_s)
 
-    def nominal_bytes(self, send: str, windows: int) -> int:
-        """The size of a frame that is sent at once, and so states no age.
+    def header_bytes(self, windows: int, spacing_s: float) -> int:
+        """The size of the header of a frame that is sent at once, and so states no age."""
+        return len(pack_frame(self.frame(FrameKind.RAW, b"0", windows, spacing_s))) - 1
 
-        After the first window, compact codes are assumed to take half of their plain size. If they come out longer the
-        frame is split, so a compact frame of several windows needs at least the size of one window with an age.
+    def nominal_body_bytes(self, send: str, windows: int) -> int:
+        """After the first window, compact codes are assumed to take half of their plain size."""
+        first_bytes, further_bytes = _plain_body_bytes(self.codec, send)
+        return first_bytes + (windows - 1) * further_bytes // (2 if send == "compact" else 1)
+
+    def nominal_bytes(self, send: str, windows: int) -> int:
+        """The size of a frame that is sent at once.
+
+        Compact codes that come out too long are split, so several windows need the room of one window with an age.
         """
-        signal = self.model.encoder.signal
-        silence = np.zeros((2, signal.window, signal.n_channels), np.int16)
-        kind = self.codec.code_kind if send == "compact" else FRAME_KINDS[send]
-        one_window_bytes, two_window_bytes = (len(self.codec.write(kind, silence[:count])[1]) for count in (1, 2))
-        further_bytes = (windows - 1) * (two_window_bytes - one_window_bytes) // (2 if send == "compact" else 1)
-        body_bytes = one_window_bytes + further_bytes
+        body_bytes = self.nominal_body_bytes(send, windows)
         spacing_s = self.spacing_s(self.link.min_interval_s(body_bytes + _LONG_HEADER_BYTES), 1)
-        header_bytes = len(pack_frame(self.frame(kind, b"0", windows, spacing_s))) - 1
+        size = self.header_bytes(windows, spacing_s) + body_bytes
         if send == "compact" and windows > 1:
-            smallest_split = Frame(kind, 0, 0, bytes(one_window_bytes), age_ms=RESERVED_AGE_MS)
-            return max(header_bytes + body_bytes, len(pack_frame(smallest_split)))
-        return header_bytes + body_bytes
+            split = Frame(FrameKind.BITS, 0, 0, bytes(self.nominal_body_bytes(send, 1)), age_ms=RESERVED_AGE_MS)
+            return max(size, len(pack_frame(split)))
+        return size
 
     def max_windows(self, send: str) -> int:
         """How many of the policy's windows fit a frame of this kind; 0 if not even one does."""
@@ -138,9 +154,8 @@ class SendSchedule:
 
     def _alternatives(self, size: int) -> list[str]:
         """Options that would each make a frame of `size` bytes fit."""
-        windows, link = self.policy.per_frame, self.link
+        windows, link, kinds = self.policy.per_frame, self.link, self.kinds
         options = [f"--per-frame {count}"] if (count := self.max_windows(self.send)) else []
-        kinds = [send for send, kind in FRAME_KINDS.items() if kind in dict(self.codec.digests.keys())]
         options += [f"--send {send}" for send in kinds if self.max_windows(send) == windows][:1]
         if not options:
             options = [f"--send {send} --per-frame {count}" for send in kinds if (count := self.max_windows(send))][:1]
@@ -150,6 +165,16 @@ class SendSchedule:
         larger = [other for other in links if other.name != link.name and other.payload_bytes >= size]
         options += [f"--link {other.name}" for other in larger[:1]]
         return options or [f"--set payload_bytes={size}"]
+
+
+@lru_cache(maxsize=64)
+def _plain_body_bytes(codec: PayloadCodec, send: str) -> tuple[int, int]:
+    """The size of one window's body with no compression, and what each further window adds."""
+    signal = codec.model.encoder.signal
+    silence = np.zeros((2, signal.window, signal.n_channels), np.int16)
+    kind = codec.code_kind if send == "compact" else FRAME_KINDS[send]
+    one, two = (len(codec.write(kind, silence[:count])[1]) for count in (1, 2))
+    return one, two - one
 
 
 @lru_cache(maxsize=16)

@@ -16,7 +16,7 @@ from bitfleet._edge.link.frames import FrameKind, parse_frame
 from bitfleet._firmware_sim.device import Device, SentFrame
 from bitfleet._firmware_sim.fleet import replay_order, true_classes
 from bitfleet._firmware_sim.hardware import Battery, Hardware
-from bitfleet._firmware_sim.links import RadioLink
+from bitfleet._firmware_sim.links import Load, RadioLink
 from bitfleet._firmware_sim.policy import SendSchedule
 
 _MIN_FRAMES = 128
@@ -43,8 +43,12 @@ class Trace:
     """Shaped (frames, classes): how many windows of each true class were measured from this frame until the next."""
     ages_s: Floats
     """Shaped (frames, 2): the mean and the greatest age of the frame's windows when its transmission starts."""
+    longest_spacing_s: float
+    """The longest time from the end of one measured window to the end of the next."""
+    reports: Load
+    """The load of the device's reports, which are too rare to be among the frames."""
     battery: Battery
-    """The charge drawn in one pass through the trace."""
+    """The charge drawn in one pass through the trace, with its share of the reports."""
     measured: int
     """How many windows are measured in one pass."""
     dropped: Counter[str]
@@ -58,9 +62,15 @@ class Trace:
     def battery_days(self) -> float:
         return self.battery.life_days(self.seconds)
 
-    @property
-    def airtimes_s(self) -> Floats:
-        return np.array([self.link.airtime_s(size) for size in self.sizes.tolist()])
+    @cached_property
+    def load(self) -> Load:
+        """The load of the frames alone."""
+        return self.link.load(self.sizes.tolist(), self.seconds)
+
+    def delivery(self, devices: float) -> float:
+        """The theoretical share of these frames that arrives, if so many devices send them and their reports."""
+        load, (lengths_s, counts) = self.load.plus(self.reports), np.unique(self.busy_s, return_counts=True)
+        return float(np.average([self.link.delivery(devices, load, busy_s) for busy_s in lengths_s], weights=counts))
 
     @cached_property
     def busy_s(self) -> Floats:
@@ -74,18 +84,20 @@ def record_trace(schedule: SendSchedule, hardware: Hardware, dataset: Dataset, s
     ideal = replace(hardware, drift_ppm=0)
     frames: list[SentFrame] = []
     device = Device(schedule.model, frames.append, schedule.policy, schedule.link, ideal, seed=seed)
-    first_s, target_windows = device.due_s, 0
+    ends_s, target_windows = [device.due_s], 0
     # A trace of few frames would keep a fleet's devices in step, so short recordings are repeated.
     while len(frames) < _MIN_FRAMES and target_windows < _MAX_WINDOWS:
         target_windows += len(order)
         frames_to_fill = -(-(target_windows - device.measured) // per_frame)
         for _ in range(frames_to_fill * per_frame):
             device.measure(dataset.windows[order[device.measured % len(order)]])
+            ends_s.append(device.due_s)
     if not frames:
         raise BitfleetError("these devices reboot before they can fill a frame; lower reboots_per_day")
     device.flush()
-    seconds = device.due_s - first_s
-    battery = replace(device.battery, sleep=0, radio=sum(schedule.link.charge_mas(len(sent.frame)) for sent in frames))
+    seconds = ends_s[-1] - ends_s[0]
+    load = schedule.link.load([len(sent.frame) for sent in frames], seconds).plus(schedule.report_load)
+    battery = replace(device.battery, sleep=0, radio=load.current_ma * seconds)
     battery.idle(seconds)
 
     truth, classes = true_classes(dataset, schedule.model.classes)
@@ -110,6 +122,8 @@ def record_trace(schedule: SendSchedule, hardware: Hardware, dataset: Dataset, s
         labels=np.array([predicted[-1] for predicted in predictions], np.int64),
         true_counts=np.array(true_counts),
         ages_s=np.array(ages_s),
+        longest_spacing_s=float(np.diff(ends_s).max()),
+        reports=schedule.report_load,
         battery=battery,
         measured=device.measured,
         dropped=+device.dropped,

@@ -10,8 +10,9 @@ from bitfleet._edge.arrays import Ints
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.evaluation.dataset import Dataset
 from bitfleet._edge.inference.model import Model
+from bitfleet._firmware_sim.defaults import FAIR_USE_S
 from bitfleet._firmware_sim.fleet import FleetSpec
-from bitfleet._firmware_sim.links import RadioLink
+from bitfleet._firmware_sim.links import DAY_S, RadioLink
 from bitfleet._firmware_sim.medium import COLLIDED, CROWDED_OUT, DELIVERED, LOST
 from bitfleet._firmware_sim.policy import FRAME_KINDS, Policy, SendSchedule
 from bitfleet._firmware_sim.trace import Trace, record_trace
@@ -20,8 +21,6 @@ CAPACITY_DELIVERY = 0.95
 """The delivery ratio at which a gateway's capacity is stated."""
 MAX_FRAMES = 2_000_000_000
 
-_DAY_S = 86_400
-_FAIR_USE_S = 30
 _AGEING_YEARS = 10
 
 
@@ -50,10 +49,12 @@ class FleetMetrics:
     latency_s: float | None
     """The mean time from the end of a window until it arrives."""
     worst_latency_s: float | None
+    detection_delay_s: float | None
+    """The longest time from any moment until a window that ends after it arrives, if no frame is lost."""
     airtime_ms: float
     """The mean airtime of one frame."""
     airtime_s_per_day: float
-    """The mean over all devices, whichever link they are on."""
+    """The mean over all devices, whichever link they are on. It includes their reports."""
     battery_days: float
     """The battery life on the link that drains batteries fastest."""
     current_ua: dict[str, float]
@@ -94,10 +95,12 @@ class _LinkReplay:
     worst_latency_s: float
 
 
-class _FleetRun:
-    """One run of a whole fleet with one kind of frame."""
+class FleetRun:
+    """One run of a whole fleet with one kind of frame. A link that needs it gets fewer windows in each frame."""
 
-    def __init__(self, schedules: Sequence[tuple[SendSchedule, int]], dataset: Dataset, fleet: FleetSpec) -> None:
+    def __init__(self, model: Model, dataset: Dataset, fleet: FleetSpec) -> None:
+        schedules = [(_fit_to_link(model, fleet.policy, link), count) for link, count in fleet.groups()]
+        self.schedule, self._fleet = schedules[0][0], fleet
         traces = [(record_trace(schedule, fleet.hardware, dataset, fleet.seed), count) for schedule, count in schedules]
         frames = sum(count * fleet.seconds / trace.gaps_s.mean() for trace, count in traces)
         if frames > MAX_FRAMES:
@@ -115,18 +118,19 @@ class _FleetRun:
         """The theoretical delivery ratio of this fleet, if it had that many devices."""
         return _delivery_at(self._replays, devices)
 
+    def notes(self) -> tuple[str, ...]:
+        return tuple(_notes(self, self.schedule, self._fleet))
+
 
 def compare_kinds(model: Model, dataset: Dataset, fleet: FleetSpec) -> VirtualResult:
     """Run the fleet as requested, then with each other kind of frame, with fewer windows per frame where needed."""
-    schedules = [(SendSchedule(model, fleet.policy, link), count) for link, count in fleet.groups()]
-    requested, run = schedules[0][0], _FleetRun(schedules, dataset, fleet)
-    runs, refusals = {}, {}
+    run = FleetRun(model, dataset, fleet)
+    requested, runs, refusals = run.schedule, {}, {}
     for send in FRAME_KINDS:
         policy = replace(fleet.policy, send=send)
         try:
             replace(fleet, policy=replace(policy, per_frame=1)).check(model)
-            schedules = [(_fit_to_link(model, policy, link), count) for link, count in fleet.groups()]
-            runs[send] = run if send == requested.send else _FleetRun(schedules, dataset, fleet)
+            runs[send] = run if send == requested.send else FleetRun(model, dataset, replace(fleet, policy=policy))
         except BitfleetError as error:
             refusals[send] = str(error)
     return VirtualResult(
@@ -135,13 +139,13 @@ def compare_kinds(model: Model, dataset: Dataset, fleet: FleetSpec) -> VirtualRe
         links=run.links,
         kinds={send: other.metrics for send, other in runs.items()},
         refusals=refusals,
-        notes=tuple(_notes(run, requested, fleet)),
+        notes=run.notes(),
         fleet=fleet,
         delivery_at={send: other.delivery_at for send, other in runs.items()},
     )
 
 
-def _notes(run: _FleetRun, schedule: SendSchedule, fleet: FleetSpec) -> Iterator[str]:
+def _notes(run: FleetRun, schedule: SendSchedule, fleet: FleetSpec) -> Iterator[str]:
     """Remarks on the requested kind of frame. Each names its links, since a mixed fleet's means can hide them."""
 
     def by_link(figures: Mapping[str, float], unit: str) -> str:
@@ -161,9 +165,9 @@ def _notes(run: _FleetRun, schedule: SendSchedule, fleet: FleetSpec) -> Iterator
     if metrics.battery_days > _AGEING_YEARS * 365:
         yield f"Battery life counts only the charge drawn. Beyond {_AGEING_YEARS} years, a cell may fail of age first."
     airtimes_s = {link: run.links[link].airtime_s_per_day for link in aloha_links}
-    if excessive := {link: airtime_s for link, airtime_s in airtimes_s.items() if airtime_s > _FAIR_USE_S}:
+    if excessive := {link: airtime_s for link, airtime_s in airtimes_s.items() if airtime_s > FAIR_USE_S}:
         yield (
-            f"The Things Network's fair use limit is {_FAIR_USE_S} s of airtime per day. With {schedule.send} frames, "
+            f"The Things Network's fair use limit is {FAIR_USE_S} s of airtime per day. With {schedule.send} frames, "
             f"a device exceeds it and takes {by_link(excessive, 's')}."
         )
     if len(aloha_links) < len(run.links):
@@ -176,16 +180,18 @@ def _fit_to_link(model: Model, policy: Policy, link: RadioLink) -> SendSchedule:
     """A schedule that measures the same windows as the policy, in as many frames as the link needs."""
     schedule = SendSchedule(model, policy, link)
     windows = schedule.max_windows(schedule.send)
+    if windows == policy.per_frame:
+        return schedule
     period_s = policy.period_s and policy.period_s * windows / policy.per_frame
     return SendSchedule(model, replace(policy, per_frame=windows, period_s=period_s), link)
 
 
 def _replay(trace: Trace, devices: int, fleet: FleetSpec, random: np.random.Generator) -> _LinkReplay:
     medium = fleet.medium(trace.link, devices, float(trace.gaps_s.mean()))
-    until_s = min(fleet.seconds, trace.battery_days * _DAY_S)
+    until_s = min(fleet.seconds, trace.battery_days * DAY_S)
     clock_scales = fleet.hardware.clock_scales(devices, random)
     outcome_counts, label_counts, total_wait_s, longest_wait_s = medium.replay(
-        trace.gaps_s, trace.busy_s, trace.labels, clock_scales, until_s, random
+        trace.gaps_s, trace.busy_s, trace.labels, trace.reports, clock_scales, until_s, random
     )
     delivered, label_counts = outcome_counts[:, DELIVERED], label_counts[:, :-1]
     if fleet.policy.heartbeat_s:
@@ -208,7 +214,9 @@ def _metrics(replays: Sequence[_LinkReplay]) -> FleetMetrics:
     traces = [replay.trace for replay in replays]
     outcomes = np.sum([replay.outcome_counts.sum(axis=0) for replay in replays], axis=0).tolist()
     frame_rate, window_rate = rate([len(trace.sizes) for trace in traces]), rate([trace.measured for trace in traces])
-    airtime_share = rate([trace.airtimes_s.sum() for trace in traces])
+    airtime_share = rate([trace.load.airtime_share * trace.seconds for trace in traces])
+    reports_share = rate([trace.reports.airtime_share * trace.seconds for trace in traces])
+    delay_s = max(replay.worst_latency_s + replay.trace.longest_spacing_s for replay in replays)
     windows_delivered = sum(int(replay.outcome_counts[:, DELIVERED] @ replay.trace.windows) for replay in replays)
     shortest_lived = min(traces, key=lambda trace: trace.battery_days)
     return FleetMetrics(
@@ -227,8 +235,9 @@ def _metrics(replays: Sequence[_LinkReplay]) -> FleetMetrics:
         dropped_share=rate([trace.dropped.total() for trace in traces]) / window_rate,
         latency_s=_ratio(sum(replay.latency_sum_s for replay in replays), windows_delivered),
         worst_latency_s=float(max(replay.worst_latency_s for replay in replays)) if windows_delivered else None,
+        detection_delay_s=float(delay_s) if windows_delivered else None,
         airtime_ms=1000 * airtime_share / frame_rate,
-        airtime_s_per_day=_DAY_S * airtime_share,
+        airtime_s_per_day=DAY_S * (airtime_share + reports_share),
         battery_days=shortest_lived.battery_days,
         current_ua=shortest_lived.battery.currents_ua(shortest_lived.seconds),
         capacity=bisect(range(1, 10**12), False, key=lambda count: _delivery_at(replays, count) < CAPACITY_DELIVERY),
@@ -236,22 +245,10 @@ def _metrics(replays: Sequence[_LinkReplay]) -> FleetMetrics:
 
 
 def _delivery_at(replays: Sequence[_LinkReplay], devices: float) -> float:
-    """The theoretical delivery ratio of that many devices, shared among the links as in `replays`.
-
-    Under pure ALOHA (Abramson, 1970), a frame survives if no other starts during it or within one frame's length before
-    it. Where devices take turns, every frame is carried until the channels are saturated.
-    """
-    ratios, frame_rates = [], []
-    for replay in replays:
-        trace, count = replay.trace, devices * replay.devices / sum(other.devices for other in replays)
-        rate_per_channel, busy_s = 1 / trace.gaps_s.mean() / trace.link.channels, trace.busy_s
-        if trace.link.collides:
-            ratio = np.exp(-max(0, count - 1) * rate_per_channel * (busy_s + busy_s.mean())).mean()
-        else:
-            ratio = min(1, 1 / (count * rate_per_channel * busy_s.mean()))
-        ratios.append(ratio * (1 - trace.link.loss))
-        frame_rates.append(count / trace.gaps_s.mean())
-    return float(np.average(ratios, weights=frame_rates))
+    """The theoretical delivery ratio of that many devices, shared among the links as in `replays`."""
+    scale = devices / sum(replay.devices for replay in replays)
+    ratios = [replay.trace.delivery(scale * replay.devices) for replay in replays]
+    return float(np.average(ratios, weights=[replay.devices * replay.trace.load.frames_per_s for replay in replays]))
 
 
 def _ratio(numerator: float, denominator: float) -> float | None:

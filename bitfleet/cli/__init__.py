@@ -15,7 +15,7 @@ from bitfleet.cli.output import printable
 
 COMMANDS = {
     "Models": ["data", "train", "evaluate", "predict", "encode", "inspect", "pack", "check-sensor", "models"],
-    "Fleets": ["demo", "gateway", "console", "history", "watch", "simulate", "purge"],
+    "Fleets": ["demo", "gateway", "console", "history", "watch", "simulate", "plan", "purge"],
     "Learning from bits": ["record", "teach"],
 }
 

@@ -1,5 +1,6 @@
 """`bitfleet simulate`."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Unpack
@@ -27,7 +28,7 @@ def simulate(
     from bitfleet._firmware_sim.live import LiveResult
     from bitfleet.cli.live_view import ProgressPrinter, summary
 
-    options["constants"] = dict(map(_parse_constant, options["constants"] or []))
+    options["constants"] = parse_constants(options["constants"])
     result = simulation.simulate(model, data, note=note, tick=ProgressPrinter(stderr=True), **options)
     if isinstance(result, LiveResult):
         for line in summary(result):
@@ -41,12 +42,16 @@ def simulate(
         note(f"Wrote {report}")
 
 
-def _parse_constant(text: str) -> tuple[str, float]:
-    name, _, value = text.partition("=")
-    try:
-        return name.strip(), float(value)
-    except ValueError:
-        raise typer.BadParameter(f"takes NAME=NUMBER, not {text!r}", param_hint="--set") from None
+def parse_constants(assignments: Iterable[str] | None) -> dict[str, float]:
+    """The values of `--set`, by name."""
+    constants = {}
+    for text in assignments or ():
+        name, _, value = text.partition("=")
+        try:
+            constants[name.strip()] = float(value)
+        except ValueError:
+            raise typer.BadParameter(f"takes NAME=NUMBER, not {text!r}", param_hint="--set") from None
+    return constants
 
 
 def _print_tables(result: "VirtualResult") -> None:

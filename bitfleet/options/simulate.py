@@ -1,4 +1,4 @@
-"""The options of `simulate`."""
+"""The options of `simulate` and `plan`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,12 +14,10 @@ _LINKS = "lora-eu868-sf7 to -sf12, lora-us915-sf7 to -sf10, lora-eu868-mix, ble,
 
 
 class FleetKeywords(TypedDict, total=False):
-    """The devices, their links and how long they run."""
+    """The devices and their links."""
 
     devices: Annotated[int | None, Help("Fleet", "N", f"The number of devices. Default: {defaults.DEVICES}.")]
     link: Annotated[str | None, Help("Fleet", "NAME", f"{_LINKS}. Default: {defaults.LINK}.")]
-    hours: Annotated[float | None, Help("Fleet", "H", f"How long the fleet runs. Default: {defaults.HOURS:g}.")]
-    seconds: Annotated[float | None, Help("Fleet", "S", "How long the fleet runs, in seconds. Overrides --hours.")]
     constants: Annotated[
         Mapping[str, float] | None,
         Help(
@@ -31,6 +29,13 @@ class FleetKeywords(TypedDict, total=False):
         ),
     ]
     seed: Annotated[int | None, Help("Fleet", "N", f"The same seed gives the same result. Default: {defaults.SEED}.")]
+
+
+class _RunKeywords(FleetKeywords, total=False):
+    """A fleet, and how long it runs."""
+
+    hours: Annotated[float | None, Help("Fleet", "H", f"How long the fleet runs. Default: {defaults.HOURS:g}.")]
+    seconds: Annotated[float | None, Help("Fleet", "S", "How long the fleet runs, in seconds. Overrides --hours.")]
 
 
 class SendingKeywords(TypedDict, total=False):
@@ -73,9 +78,43 @@ class _FileKeywords(DataKeywords, total=False):
     report: Annotated[str | Path | None, Help(None, "FILE.html", "Also write an HTML report with plots.")]
 
 
-class VirtualKeywords(FleetKeywords, SendingKeywords, _FileKeywords, total=False):
+class VirtualKeywords(_RunKeywords, SendingKeywords, _FileKeywords, total=False):
     """The options of a run in virtual time."""
 
 
-class SimulateKeywords(FleetKeywords, SendingKeywords, LiveKeywords, _FileKeywords, total=False):
+class SimulateKeywords(_RunKeywords, SendingKeywords, LiveKeywords, _FileKeywords, total=False):
     """The options of any run, in virtual time or live."""
+
+
+class NeedKeywords(TypedDict, total=False):
+    """What a plan must achieve."""
+
+    battery_days: Annotated[float | None, Help("Needs", "DAYS", "The shortest battery life.")]
+    fair_use: Annotated[
+        bool | None, Help("Needs", None, f"Keep to The Things Network's {defaults.FAIR_USE_S} s of airtime a day.")
+    ]
+    delivery: Annotated[
+        float | None,
+        Help(
+            "Needs",
+            "SHARE",
+            f"The least share of frames that arrives. Default: {defaults.DELIVERY} of what the link's loss leaves.",
+        ),
+    ]
+    latency: Annotated[float | None, Help("Needs", "S", "The longest time from a change until the gateway can see it.")]
+    accuracy: Annotated[float | None, Help("Needs", "SHARE", "The least accuracy on what the gateway receives.")]
+
+
+class FixedKeywords(TypedDict, total=False):
+    """The settings that a plan must keep."""
+
+    send: Annotated[str | None, Help("Settings to keep", "KIND", "raw, features, bits, compact or label.")]
+    per_frame: Annotated[int | None, Help("Settings to keep", "N", "Windows per frame.")]
+    heartbeat: Annotated[
+        int | None,
+        Help("Settings to keep", "S", "Send only when the label changes, and at least this often; 0 is off."),
+    ]
+
+
+class PlanKeywords(NeedKeywords, FleetKeywords, FixedKeywords, DataKeywords, total=False):
+    """The options of a plan."""

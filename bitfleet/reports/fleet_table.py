@@ -39,6 +39,7 @@ _ROWS: dict[str, Callable[[FleetMetrics], str]] = {
     "Delivered": lambda metrics: percent(metrics.delivery),
     "Accuracy received": lambda metrics: percent(metrics.accuracy),
     "Mean latency": lambda metrics: duration(metrics.latency_s),
+    "Detection delay": lambda metrics: duration(metrics.detection_delay_s),
     "Airtime per frame": lambda metrics: duration(metrics.airtime_ms / 1000),
     "Airtime per day": lambda metrics: duration(metrics.airtime_s_per_day),
     "Battery, days": lambda metrics: number(metrics.battery_days),

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from models import random_model, random_windows
 
+from bitfleet._edge.blob import save
 from bitfleet._edge.evaluation.dataset import Dataset
 from bitfleet._edge.inference.blocks import FeatureConfig, Segments, Statistics
 from bitfleet._edge.learn.encoder.codebook import fit_codebook
@@ -24,3 +25,11 @@ def recordings(model):
     classes = model.classify(model.encode(windows))
     classes[:40] = (classes[:40] + 1) % len(model.classes)
     return Dataset(windows, model.labels(classes))
+
+
+def saved(model, folder):
+    """The paths of the model and its recordings, written to a folder."""
+    data = recordings(model)
+    save(model, folder / "m.bfm")
+    np.savez(folder / "d.npz", X=data.windows, y=data.labels)
+    return folder / "m.bfm", folder / "d.npz"

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from fleets import recordings, small_model
+from fleets import recordings, saved, small_model
 
 import bitfleet
 from bitfleet._edge.blob import save
@@ -24,10 +24,7 @@ def simulate(model):
 
 @pytest.fixture(scope="module")
 def files(model, tmp_path_factory):
-    folder, data = tmp_path_factory.mktemp("fleet"), recordings(model)
-    save(model, folder / "m.bfm")
-    np.savez(folder / "d.npz", X=data.windows, y=data.labels)
-    return folder / "m.bfm", folder / "d.npz"
+    return saved(model, tmp_path_factory.mktemp("fleet"))
 
 
 @pytest.mark.parametrize(("devices", "channels"), [(1000, 8), (5000, 8), (400, 1)])
