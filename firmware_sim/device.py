@@ -13,13 +13,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bitfleet._edge.arrays import Floats, Samples
-from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.fields import MAX_UINT
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.link.frames import Frame, pack_frame
 from bitfleet._firmware_sim.hardware import Battery, Hardware
 from bitfleet._firmware_sim.links import PLAIN, RadioLink
 from bitfleet._firmware_sim.policy import FRAME_KINDS, RESERVED_AGE_MS, Policy, checked_schedule
+from bitfleet._firmware_sim.sample_buffer import SampleBuffer
 
 
 class SentFrame(NamedTuple):
@@ -72,8 +72,8 @@ class Device:
         self._uplink, self._random = uplink, np.random.default_rng(seed)
         self.clock_scale = float(self.hardware.clock_scales(1, self._random)[0])
         """How many true seconds pass in one second of the device's drifting clock."""
-        self._recent_samples = np.empty((0, model.encoder.signal.n_channels))
-        self._samples_fed = 0
+        self._samples = SampleBuffer(model.encoder.signal.n_channels)
+        self._sample_s = self.clock_scale / self.schedule.rate_hz
         self._batch: list[_MeasuredWindow] = []
         self._queue: deque[_QueuedFrame] = deque()
         self._now_s = self._radio_free_s = 0.0
@@ -81,24 +81,12 @@ class Device:
 
     def feed(self, samples: ArrayLike) -> None:
         """Take the next sample, shaped (channels,), or block, shaped (samples, channels), in physical units."""
-        signal = self.schedule.model.encoder.signal
-        try:
-            block = np.asarray(samples, np.float64)
-        except (TypeError, ValueError) as error:
-            raise BitfleetError(f"samples must be an array of numbers: {error}") from None
-        if block.ndim < 2 and signal.n_channels in (1, block.size):
-            block = block.reshape(-1, signal.n_channels)
-        if block.shape[1:] != (signal.n_channels,):
-            raise BitfleetError(f"the model takes samples of {signal.n_channels} channels, not shape {block.shape}")
-        if not np.isfinite(block).all():
-            raise BitfleetError("a sample is NaN or infinite; none of this block was taken")
-        stream = np.concatenate([self._recent_samples, block])
-        self._samples_fed += len(block)
-        self._recent_samples, sample_s = stream[-signal.window :].copy(), self.clock_scale / self.schedule.rate_hz
-        while (samples_after := self._samples_fed - round(self.due_s / sample_s)) >= 0:
-            end = len(stream) - samples_after
-            self.measure(stream[end - signal.window : end])
-        self._sleep_until(max(self._now_s, self._samples_fed * sample_s))
+        buffer, sample_s = self._samples, self._sample_s
+        buffer.extend(samples, self.schedule.window)
+        while (end := round(self.due_s / sample_s)) <= buffer.count:
+            self.measure(buffer.window(end, self.schedule.window))
+        if (now_s := buffer.count * sample_s) > self._now_s:
+            self._sleep_until(now_s)
 
     def measure(self, window: Floats) -> None:
         """Take the window that ends at `due_s`, shaped (samples, channels). `feed` calls this for each window."""
@@ -168,7 +156,8 @@ class Device:
         self._reboot_s = self._now_s + self._random.exponential(1 / reboots_per_s) if reboots_per_s else np.inf
 
     def _sleep_until(self, now_s: float) -> None:
-        self.transmit(now_s)
+        if self._queue:
+            self.transmit(now_s)
         self.battery.idle(now_s - self._now_s)
         self._now_s = now_s
 

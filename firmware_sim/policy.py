@@ -73,6 +73,7 @@ class SendSchedule:
         self.send = policy.send or ("compact" if model.codebook else self.codec.code_kind.name.lower())
         self.codec.id(FRAME_KINDS[self.send])  # This raises if the model cannot make that kind of frame.
         self.rate_hz = signal.rate_hz or signal.hop  # A model with no sample rate gets one window per second.
+        self.window = signal.window
         self.window_s, self.hop_s = signal.window / self.rate_hz, signal.hop / self.rate_hz
         self.requested_spacing_s = policy.period_s / policy.per_frame if policy.period_s else self.hop_s
         self.instructions = _instructions(model, self.send, labelling=bool(policy.heartbeat_s))

@@ -170,6 +170,8 @@ def _notes(run: FleetRun, schedule: SendSchedule, fleet: FleetSpec) -> Iterator[
             f"The Things Network's fair use limit is {FAIR_USE_S} s of airtime per day. With {schedule.send} frames, "
             f"a device exceeds it and takes {by_link(excessive, 's')}."
         )
+    if fleet.policy.heartbeat_s:
+        yield "These figures hold only if labels change in the field about as often as they do in the recordings."
     if len(aloha_links) < len(run.links):
         yield "The gateway's capacity counts only airtime. A real gateway also limits its number of connections."
     if not schedule.model.encoder.signal.rate_hz:

@@ -25,13 +25,9 @@ def plan_lines(plan: Plan) -> Iterator[str]:
     yield ""
     yield f"  {'Windows per day':18}{number(plan.windows_per_day):>12}"
     for name, (title, figure, show, direction) in _ROWS.items():
-        need = (
-            f"   {'missed' if name in plan.binding else 'needs'} {direction} {show(plan.needs[name])}"
-            if name in plan.needs
-            else ""
-        )
+        need = f"   needs {direction} {show(plan.needs[name])}" if name in plan.needs else ""
         if (value := getattr(plan, figure)) or name in plan.binding:
-            yield f"  {title:18}{show(value):>12}{need}"
+            yield f"  {title:18}{show(value):>12}{need}{', and misses it' * (name in plan.binding)}"
     yield ""
     yield from plan.notes
     for other in plan.alternatives:

@@ -44,7 +44,7 @@ def brute_force(model):
         {"battery_days": 5000, "latency": 2500},
         {"delivery": 0.9, "latency": 500},
         {"delivery": 0.98},
-        {"fair_use": True, "latency": 600},
+        {"fair_use": True, "latency": 200},
     ],
 )
 def test_no_settings_that_brute_force_finds_beat_the_plan(plan, brute_force, needs):
@@ -77,11 +77,11 @@ def test_the_printed_command_repeats_the_plans_figures(model, cli, tmp_path):
 
 
 def test_needs_that_conflict_are_both_named_with_the_best_that_each_can_be(plan):
-    result = plan(fair_use=True, latency=600, delivery=0.5)
+    result = plan(fair_use=True, latency=200, delivery=0.5)
     options = {option.binding: option for option in (result, *result.alternatives)}
     assert not result.met
     assert set(options) == {("fair_use",), ("latency",)}
-    assert options["fair_use",].detection_delay_s <= 600
+    assert options["fair_use",].detection_delay_s <= 200
     assert options["latency",].airtime_s_per_day <= 30
     best_s = options["latency",].detection_delay_s
     assert [plan(fair_use=True, latency=share * best_s, delivery=0.5).met for share in (0.95, 1.01)] == [False, True]
@@ -108,7 +108,9 @@ def test_settings_that_are_given_are_kept(plan):
 
 def test_an_estimate_that_flatters_is_caught_by_the_run(plan, monkeypatch):
     def flattering(self, *arguments, sweep=Estimator.sweep):
-        return ((period, each._replace(battery_days=1.2 * each.battery_days)) for period, each in sweep(self, *arguments))
+        return (
+            (period, each._replace(battery_days=1.2 * each.battery_days)) for period, each in sweep(self, *arguments)
+        )
 
     honest = plan(battery_days=5000, send="bits")
     monkeypatch.setattr(Estimator, "sweep", flattering)

@@ -3,12 +3,10 @@ import math
 import re
 from dataclasses import replace
 
-import numpy as np
 import pytest
 from fleets import recordings, saved, small_model
 
 import bitfleet
-from bitfleet._edge.blob import save
 from bitfleet._firmware_sim import medium
 
 
