@@ -17,7 +17,8 @@ class SampleBuffer:
     def __init__(self, n_channels: int) -> None:
         self.count = 0
         """How many samples the sensor has taken, with any that were missed."""
-        self._rows, self._used, self._sample_shape = np.empty((0, n_channels)), 0, (n_channels,)
+        self._rows: Floats = np.empty((0, n_channels))
+        self._used, self._sample_shape = 0, (n_channels,)
 
     def extend(self, samples: ArrayLike, keep: int) -> None:
         """Add a sample or a block. At least `keep` of the samples before it stay available."""
