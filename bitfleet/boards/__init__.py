@@ -22,9 +22,8 @@ from bitfleet.data import DataOptions
 from bitfleet.options.commands import BoardKeywords, CheckSensorKeywords
 from bitfleet.options.keywords import takes_options
 
-_UNKNOWN_CLIPPED = (
-    0.45  # a sound sensor on a runner's wrist can clip a third of its samples, so a model with no profile allows for it
-)
+# With no profile, more than this share of samples must be clipped. A sound sensor on a runner's wrist can clip a third.
+_MAX_SOUND_CLIPPED = 0.45
 
 
 @dataclass(frozen=True)
@@ -86,21 +85,24 @@ def check_samples(model: Model, samples: BoardSamples, given: BoardKeywords) -> 
     if profile and isinstance(report, WiringReport):
         scales = from_profile(profile, report, count)
         axes, gains, offsets = report.axes.maps[0], gains_of(scales, signal), _offsets(report, scales, windows)
+        telling = report.axes.telling
         findings += wording.rate(report.rate) + wording.axes(report.axes, conversion)
         findings += [*map(wording.scale, scales), *wording.offsets(report.offsets, offsets)]
     else:
         scales = from_amplitudes(model, windows, count)
         axes, offsets = np.arange(1, signal.n_channels + 1), np.zeros(signal.n_channels)
-        gains = gains_of(scales, signal)
+        gains, telling = gains_of(scales, signal), []
         findings += wording.rate(None)
         if profile is None and signal.window >= MIN_WINDOW and (found := axes_by_novelty(model, windows * gains)):
             axes, gains = found.maps[0], gains[np.abs(found.maps[0]) - 1]
             findings += wording.axes(found, conversion)
         findings += [*map(wording.scale, scales), wording.obstacle(str(report))]
+    mended = conversion.followed_by(axes, gains, offsets)
+    findings += wording.next_step(findings, mended.apply(samples.windows), telling)
     if not any(finding.verdict == "fault" and finding.subject != "rate" for finding in findings):
         return SensorCheck(tuple(findings), {})
     # Counts always get their scale, since what `pack` assumes without one depends on the format.
-    options = conversion.followed_by(axes, gains, offsets).keywords(signal, with_scale=samples.is_whole)
+    options = mended.keywords(signal, with_scale=samples.is_whole)
     if "sensor_scale" in options and not samples.is_whole:
         findings.append(wording.not_counts())
     return SensorCheck(tuple(findings), options)
@@ -129,7 +131,9 @@ def _channel_faults(model: Model, windows: Floats) -> tuple[list[ChannelFault], 
         return channel_faults(windows, model.profile.flat, model.profile.clipped), []
     # Training may have seen a channel at rest, such as a switch, so only one that never changes is accused.
     suspects = channel_faults(windows, *np.zeros((2, windows.shape[2])))
-    sure = [each for each in suspects if (each.share > _UNKNOWN_CLIPPED if each.kind == "clipped" else each.share == 1)]
+    sure = [
+        each for each in suspects if (each.share > _MAX_SOUND_CLIPPED if each.kind == "clipped" else each.share == 1)
+    ]
     return sure, [each for each in suspects if each not in sure]
 
 

@@ -1,5 +1,6 @@
-"""What the check of a board found, in sentences."""
+"""What the check of a board found, and what to do about it, in sentences."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -8,14 +9,15 @@ import numpy as np
 from bitfleet._edge.arrays import Floats, Ints
 from bitfleet._edge.evaluation.channel_check import ChannelFault
 from bitfleet._edge.evaluation.moments import MIN_WINDOW
-from bitfleet._edge.evaluation.wiring_check import ENOUGH_WINDOWS, Axes, Estimate, Verdict
+from bitfleet._edge.evaluation.wiring_check import ENOUGH_WINDOWS, MIN_WINDOWS, Axes, Estimate, Verdict
 from bitfleet._edge.inference.model import Model
 from bitfleet._firmware_sim.export.axes import format_axes
 from bitfleet.boards.conversion import Conversion
 from bitfleet.boards.scales import Scale
-from bitfleet.text.phrases import listed
+from bitfleet.text.phrases import counted, listed
 
 _DATASHEET = "take the exact value from the sensor's datasheet, and check again with it"
+_COMPARE = "hold or move this board together with one that made the training data, and see that they read alike"
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,12 @@ class Finding:
     def settled(self) -> bool:
         return self.is_undecidable or (self.verdict != "cannot tell" and not self.is_approximate)
 
+    @property
+    def needs_more_data(self) -> bool:
+        """Whether another recording could settle it. None would give an exact scale or offset."""
+        is_doubted = self.subject in ("scale", "offset") and self.verdict == "cannot tell"
+        return is_doubted or (self.subject == "axes" and not self.settled)
+
 
 class Wording:
     def __init__(self, model: Model, rate_hz: float) -> None:
@@ -44,24 +52,41 @@ class Wording:
         names = self._signal.channels
         return tuple(names[channel] if names else f"channel {channel + 1}" for channel in channels)
 
-    def _record(self, classes: Sequence[str] = ()) -> str:
-        """What to record to settle a doubt."""
-        signal, every = self._signal, [str(label) for label in self._model.classes]
-        if profile := self._model.profile:  # it lacks the classes that were taught later
-            every = [label for label in every if label in profile.labels] or sorted(set(profile.labels))
-        samples = ENOUGH_WINDOWS * signal.window
-        length = f"{_rough(samples / signal.rate_hz)} s" if signal.rate_hz else f"{samples:,} samples"
-        which = listed(every, 8) + (f", and above all {listed(classes, 3)}" if 0 < len(classes) < len(every) else "")
-        return (
-            f"record at least {length} of {'each of ' * (len(every) > 1)}{which}, with the board placed as in training"
-        )
+    def _classes(self) -> list[str]:
+        """The classes that are worth recording. A profile lacks those that were taught later."""
+        classes, profile = [str(label) for label in self._model.classes], self._model.profile
+        if profile is None:
+            return classes
+        return [label for label in classes if label in profile.labels] or sorted(set(profile.labels))
+
+    def _record(self, classes: Sequence[str]) -> str:
+        samples, rate_hz = ENOUGH_WINDOWS * self._signal.window, self._signal.rate_hz
+        length = f"{_rough(samples / rate_hz)} s" if rate_hz else f"{samples:,} samples"
+        which = "each of " * (len(classes) > 1) + listed(classes, 8)
+        return f"record at least {length} of {which}, with the board placed as in training"
+
+    def next_step(self, findings: Sequence[Finding], windows: Floats, telling: Sequence[str]) -> list[Finding]:
+        """How to settle the doubts that more data could, given the mended windows and the classes that tell most."""
+        if not any(finding.needs_more_data for finding in findings):
+            return []
+        model, classes = self._model, self._classes()
+        counts = Counter(str(model.classes[index]) for index in model.classify(model.encoder.encode(windows)[0]))
+        if lacking := [label for label in dict.fromkeys([*telling, *classes]) if counts[label] < MIN_WINDOWS]:
+            text = f"the model finds little or nothing of {counted(len(lacking), 'class')} in it; "
+            text += f"{self._record(lacking)}, and check all the files together. If that is done already, {_COMPARE}"
+        elif len(windows) < ENOUGH_WINDOWS:
+            text = f"it is short; {self._record(classes)}"
+        else:
+            text = f"it holds every class, so more of the same is unlikely to settle the rest; {_COMPARE}"
+        return [Finding("recording", "cannot tell", text)]
 
     def obstacle(self, kind: str) -> Finding:
+        record = self._record(self._classes())
         texts = {
-            "short": f"it is too short to judge; {self._record()}",
-            "still": f"the board hardly moves, and how it lies at rest says nothing of its axes; {self._record()}",
-            "noise": f"it looks like the noise of a sensor at rest; {self._record()}",
-            "unfamiliar": f"it is unlike the training data, and no wiring or scale explains that; {self._record()}",
+            "short": f"it is too short to judge; {record}",
+            "still": f"the board hardly moves, and how it lies at rest says nothing of its axes; {record}",
+            "noise": f"it looks like the noise of a sensor at rest; {record}",
+            "unfamiliar": f"it is unlike the training data, and no wiring or scale explains that; {record}",
             "broken": "the axes, scales and offsets can be judged only once every channel works",
             "no profile": "this model has no profile of its training data, so offsets, small errors of scale and many "
             "maps of axes go unseen; `bitfleet train DATA --encoder M.bfm -o NEW.bfm` adds one, and needs no reflash",
@@ -75,11 +100,8 @@ class Wording:
     ) -> list[Finding]:
         findings = []
         for fault in faults + suspects:
-            names, value, share = (
-                self._names([conversion.sources[fault.channel]]),
-                f"{fault.value:g}",
-                f"{fault.share:.0%}",
-            )
+            names = self._names([conversion.sources[fault.channel]])
+            value, share = f"{fault.value:g}", f"{fault.share:.0%}"
             text = {
                 "dead": f"is dead: it reads 0 in {share} of the windows; check its wiring, and that it is enabled",
                 "stuck": f"is stuck at {value} in {share} of the windows; check that it is read anew each time",
@@ -118,12 +140,10 @@ class Wording:
             verdict, text = "ok", f"no rate can be compared, but the signal rules out half and twice {target}"
         elif self._signal.window == 1:
             return []
+        elif wanted:
+            text = "the recording states no rate; give it timestamps, or --rate"
         else:
-            text = (
-                "the recording states no rate; give it timestamps, or --rate"
-                if wanted
-                else f"the model does not state {target}"
-            )
+            text = f"the model does not state {target}"
         return [Finding("rate", verdict, text)]
 
     def axes(self, axes: Axes, conversion: Conversion) -> list[Finding]:
@@ -135,15 +155,10 @@ class Wording:
             text = self._moves(axes.maps[0]) + ", unless the board was worn or mounted otherwise than in training"
             if others:
                 text += f". The best fit is --axes {best}, but the recording cannot tell that from {_either(others)}"
+        elif rivals := [best] * bool(len(changed)) + others:
+            text = f"the recording cannot rule out --axes {_either(rivals)}"
         else:
-            rivals = [best] * bool(len(changed)) + others
-            text = (
-                f"the recording cannot rule out --axes {_either(rivals)}"
-                if rivals
-                else "another map fits a little better"
-            )
-        if others or axes.verdict == "cannot tell":
-            text += f"; {self._record(axes.telling)}"
+            text = "another map fits a little better, but that may be chance"
         findings = [Finding("axes", axes.verdict, text, self._names(changed), axes.verdict == "fault" and bool(others))]
         if len(axes.symmetries):
             twins = [format_axes(self._signal, conversion.axes_after(each).tolist()) for each in axes.symmetries]
@@ -173,7 +188,7 @@ class Wording:
         elif verdict == "ok":
             text = f"{_rough(1 / high)} to {_rough(1 / low)} times as large as in training"
         else:
-            text = f"an error of scale is neither shown nor ruled out; {self._record()}"
+            text = "an error of scale is neither shown nor ruled out"
         return Finding("scale", verdict, f"{listed(names)}: {text}", names, verdict == "fault" and not scale.is_exact)
 
     def offsets(self, estimates: Sequence[Estimate], offsets: Floats) -> list[Finding]:
@@ -184,7 +199,7 @@ class Wording:
                 text += f"{_rough(max(high - value, value - low))}, in the training data's units; calibrate it at rest"
                 findings.append(Finding("offset", verdict, text, (name,), is_approximate=True))
         if doubted := tuple(name for name, each in zip(names, estimates, strict=True) if each.verdict == "cannot tell"):
-            text = f"{listed(doubted)}: an offset is neither shown nor ruled out; {self._record()}"
+            text = f"{listed(doubted)}: an offset is neither shown nor ruled out"
             findings.append(Finding("offset", "cannot tell", text, doubted))
         bounds = [f"{name} {_rough(max(each.high, -each.low))}" for name, each in zip(names, estimates, strict=True)]
         return findings or [Finding("offset", "ok", f"none larger than {listed(bounds)}")]

@@ -15,6 +15,7 @@ from bitfleet._edge.evaluation.dataset import Dataset
 from bitfleet._edge.learn.profile import fit_profile
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.frames import Frame, FrameKind, write_raw
+from bitfleet.boards.findings import Finding, Wording
 from bitfleet.recording.file import ReceivedFrame, Start, create
 
 NAMES = "ax", "ay", "az", "wx", "wy", "wz"
@@ -226,6 +227,16 @@ def test_a_board_at_rest_is_not_accused_however_it_lies(model, logged, gravity, 
     result = bitfleet.check_sensor(model, logged(windows))
     assert result.verdict == "cannot tell"
     assert "record at least 20 s of each of pendulum" in said(result, "cannot tell")
+
+
+def test_a_doubt_is_followed_by_what_to_record_or_else_by_another_way_to_settle_it(model, people):
+    wording, doubt = Wording(model, 50), [Finding("axes", "cannot tell", "")]
+    windows, labels = map(np.concatenate, zip(*people, strict=True))
+    (step,) = wording.next_step(doubt, windows[labels != 0], [])
+    assert "record at least 20 s of pendulum, with" in step.text
+    (step,) = wording.next_step(doubt, windows, [])
+    assert step.text.startswith("it holds every class")
+    assert wording.next_step([Finding("scale", "fault", "", is_approximate=True)], windows, []) == []
 
 
 def test_gravity_gives_an_accelerometers_scale_at_rest(model, logged):
