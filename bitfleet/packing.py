@@ -8,6 +8,7 @@ from typing import Unpack, get_args
 from bitfleet._edge import blob
 from bitfleet._edge.blob import versions
 from bitfleet._edge.blob.nodes import tree_bytes
+from bitfleet._edge.board.axes import parse_axes
 from bitfleet._edge.choices import Solver
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.evaluation.metrics import Scores
@@ -15,7 +16,6 @@ from bitfleet._edge.inference.model import Model
 from bitfleet._edge.inference.tree import Tree
 from bitfleet._edge.learn.options import size_in_bytes
 from bitfleet._firmware_sim.export import FOLDER_FORMATS, appended_bytes, export
-from bitfleet._firmware_sim.export.axes import parse_axes
 from bitfleet.arguments import Note, OutputKind, Paths, check_output_files, model_from, quiet
 from bitfleet.data.options import items_in, numbers_in
 from bitfleet.options.commands import PackFormat, PackKeywords

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from bitfleet._edge.arrays import Floats, Ints
+from bitfleet._edge.board.axes import format_axes, identity, parse_axes
+from bitfleet._edge.board.sensors import scaling
 from bitfleet._edge.inference.signal import Signal
-from bitfleet._firmware_sim.export.axes import format_axes, identity, parse_axes
-from bitfleet._firmware_sim.export.sensors import scaling
 from bitfleet.data.options import items_in, numbers_in
 from bitfleet.options.commands import BoardKeywords
 

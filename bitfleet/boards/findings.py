@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from bitfleet._edge.arrays import Floats, Ints
+from bitfleet._edge.board.axes import format_axes
 from bitfleet._edge.evaluation.channel_check import ChannelFault
 from bitfleet._edge.evaluation.moments import MIN_WINDOW
 from bitfleet._edge.evaluation.wiring_check import ENOUGH_WINDOWS, MIN_WINDOWS, Axes, Estimate, Verdict
 from bitfleet._edge.inference.model import Model
-from bitfleet._firmware_sim.export.axes import format_axes
 from bitfleet.boards.conversion import Conversion
 from bitfleet.boards.scales import Scale
 from bitfleet.text.phrases import counted, listed

@@ -194,6 +194,19 @@ size_t bf_raw_frame(uint8_t *frame, size_t limit, unsigned boot, uint16_t seq, u
 /* Wraps a frame for a serial line. Returns the length, or 0 if it does not fit or the address is not 1 to 64 bytes. */
 size_t bf_envelope(uint8_t *envelope, size_t limit, const char *address, const uint8_t *frame, size_t frame_bytes);
 
+/* Finds this device's downlinks among the bytes from a serial line. Set the first three fields, and zero the others. */
+typedef struct {
+    const char *address;
+    uint8_t *buffer; /* of BF_ENVELOPE_BYTES for the longest downlink */
+    size_t room;
+    size_t length;
+    uint8_t left, full;
+} bf_unwrapper;
+
+/* Takes one byte. If that ends a sound envelope for this address, it returns the length of what the envelope holds, and
+ * points *content to that until the next call. Otherwise it returns 0. */
+size_t bf_unwrap(bf_unwrapper *unwrapper, uint8_t byte, const uint8_t **content);
+
 #ifdef __cplusplus
 }
 #endif

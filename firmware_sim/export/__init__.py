@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bitfleet._edge.blob import image
+from bitfleet._edge.board.sensors import Sensor, scale_without_ties, sensors_for
+from bitfleet._edge.board.tables import sensor_table
 from bitfleet._edge.cost.ram import STACK_BYTES, ram_bytes, window_bytes
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.files import write_atomically
@@ -12,7 +14,6 @@ from bitfleet._edge.inference.model import Model
 from bitfleet._edge.inference.signal import Signal
 from bitfleet._firmware_sim.export.folders import write_folder
 from bitfleet._firmware_sim.export.intel_hex import intel_hex
-from bitfleet._firmware_sim.export.sensors import Sensor, scale_without_ties, sensor_table, sensors_for
 from bitfleet._firmware_sim.export.sources import Sources, identifier
 from bitfleet._firmware_sim.export.units import takes_whole_units
 

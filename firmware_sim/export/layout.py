@@ -10,6 +10,7 @@ from bitfleet._edge.blob import code, codebook, encoder, landmarks, names, nodes
 from bitfleet._edge.blob.container import Section
 from bitfleet._edge.blob.encoder import WeightsForm, stored_form
 from bitfleet._edge.blob.tables import TablesForm
+from bitfleet._edge.board.sensors import NO_SENSOR, Sensor
 from bitfleet._edge.cost.ram import max_features, norm_count, scratch_words, window_bytes
 from bitfleet._edge.fields import Key
 from bitfleet._edge.inference.blocks import Octaves, Stage
@@ -25,7 +26,6 @@ from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.frames import FrameKind
 from bitfleet._edge.link.range_coder import Codebook
 from bitfleet._firmware_sim.export.locations import Locations
-from bitfleet._firmware_sim.export.sensors import NO_SENSOR, Sensor
 
 _NO_ARRAY = "{NULL, 0, 0}"
 

@@ -11,12 +11,12 @@ from string import Template
 import numpy as np
 
 from bitfleet._edge.arrays import Array
+from bitfleet._edge.board.axes import AxisMap, format_axes, identity
+from bitfleet._edge.board.sensors import Sensor, scaling
 from bitfleet._edge.cost.ram import ram_bytes
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.link.codec import PayloadCodec
-from bitfleet._firmware_sim.export.axes import AxisMap, format_axes, identity
 from bitfleet._firmware_sim.export.layout import layout_source
-from bitfleet._firmware_sim.export.sensors import Sensor, scaling
 
 _TEST_VECTORS = 8
 

@@ -13,13 +13,13 @@ from trees import plain_scores, random_tree_model
 
 from bitfleet import _firmware_sim
 from bitfleet._edge.blob import image
+from bitfleet._edge.board.tables import sensor_table
 from bitfleet._edge.inference.blocks import Octaves
 from bitfleet._edge.inference.tree import Tree
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.frames import Frame, FrameKind, pack_frame
 from bitfleet._edge.link.range_coder import Codebook
 from bitfleet._firmware_sim.export import ram_bytes
-from bitfleet._firmware_sim.export.sensors import sensor_table
 
 HERE = Path(__file__).parent
 RUNTIME = Path(_firmware_sim.__file__).parent / "c"

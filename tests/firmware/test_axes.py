@@ -14,11 +14,12 @@ from version_2 import version_2_model, with_hop
 
 from benchmarks.cortex import link_model, profile
 from bitfleet._edge.blob import image, load, save
+from bitfleet._edge.board.axes import format_axes, parse_axes
+from bitfleet._edge.board.sensors import sensors_for
+from bitfleet._edge.board.tables import sensor_table
 from bitfleet._edge.cost.instructions import MARGIN, instructions
 from bitfleet._edge.inference.blocks import FeatureConfig, Octaves
 from bitfleet._firmware_sim.export import appended_bytes
-from bitfleet._firmware_sim.export.axes import format_axes, parse_axes
-from bitfleet._firmware_sim.export.sensors import sensor_table, sensors_for
 
 BANK = FeatureConfig.of(Octaves(3, (True, False, True)))
 COLLECTORS = {

@@ -13,10 +13,11 @@ from version_2 import version_2_model
 from bitfleet._edge.blob import image, pack, unpack
 from bitfleet._edge.blob.container import Section, join
 from bitfleet._edge.blob.sections import device_sections
+from bitfleet._edge.board.sensors import sensors_for
+from bitfleet._edge.board.tables import sensor_table
 from bitfleet._edge.errors import BlobError
 from bitfleet._edge.inference.borders import NodeKind
 from bitfleet._firmware_sim.export import ram_bytes
-from bitfleet._firmware_sim.export.sensors import sensor_table, sensors_for
 
 RAM_BYTES = 1 << 16
 

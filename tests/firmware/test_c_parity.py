@@ -10,6 +10,7 @@ from models import random_encoder, random_model, random_samples, random_tables
 from version_2 import random_filters, random_octaves, version_2_model, with_hop
 
 from bitfleet._edge.blob import image, load
+from bitfleet._edge.board.sensors import sensors_for
 from bitfleet._edge.inference.blocks import (
     Bands,
     Envelopes,
@@ -27,7 +28,6 @@ from bitfleet._edge.inference.model import Model
 from bitfleet._edge.inference.tables import MAX_BIAS, MAX_CELL, MAX_TABLES, Tables
 from bitfleet._edge.inference.tree import Tree
 from bitfleet._firmware_sim.export import ram_bytes
-from bitfleet._firmware_sim.export.sensors import sensors_for
 
 
 def with_encoder_parts(model, **parts):

@@ -20,11 +20,11 @@ from version_2 import random_filters, version_2_model, with_hop
 
 from benchmarks.cortex import M0, SPARE, Cortex, flash_bytes, link, link_model, profile
 from bitfleet._edge.blob import image, load
+from bitfleet._edge.board.sensors import sensors_for
 from bitfleet._edge.inference.blocks import FeatureConfig, Octaves, Statistics
 from bitfleet._edge.link.envelope import wrap
 from bitfleet._edge.link.frames import FrameKind
 from bitfleet._firmware_sim.export import STACK_BYTES
-from bitfleet._firmware_sim.export.sensors import sensors_for
 from bitfleet.launch import running_gateway
 
 ANSWERS = SPARE + (1 << 23)

@@ -7,8 +7,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import bitfleet
 from benchmarks.cortex import profile
+from bitfleet._edge.board.sensors import sensors_for
 from bitfleet._edge.inference.blocks import Filters, Octaves
-from bitfleet._firmware_sim.export.sensors import sensors_for
 from tests.training.jobs import ramps, tones
 
 

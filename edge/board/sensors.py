@@ -5,7 +5,6 @@ counts on which it was found to round as Python does.
 """
 
 import math
-import zlib
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,10 +15,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bitfleet._edge.arrays import Floats, Ints
+from bitfleet._edge.board.axes import identity
 from bitfleet._edge.errors import BitfleetError
-from bitfleet._edge.fields import Writer
 from bitfleet._edge.inference.signal import Signal
-from bitfleet._firmware_sim.export.axes import identity
 
 _FRACTION_BITS = 46
 _BIAS = 1 << 16
@@ -107,7 +105,9 @@ def sensors_for(
     sensors, is_reordered = [], tuple(map(abs, axes)) != unmapped
     for channel, axis in enumerate(axes):
         source, sign = abs(axis) - 1, 1 if axis > 0 else -1
-        sensor = _sensor(signal, channel, sign * float(board_scales[source]), sign * float(board_offsets[source]) + 0)
+        sensor = channel_sensor(
+            signal, channel, sign * float(board_scales[source]), sign * float(board_offsets[source]) + 0
+        )
         sensors.append(replace(sensor, source=source) if is_reordered else sensor)
     return tuple(sensors)
 
@@ -123,30 +123,10 @@ def scaling(signal: Signal, scales: Sequence[float], offsets: Sequence[float]) -
     return _per_channel("scale", scales, signal.n_channels), _per_channel("offset", offsets or [0], signal.n_channels)
 
 
-def sensor_table(image: bytes, sensors: Sequence[Sensor]) -> bytes:
-    """The two tables that `bf_load_sensors` reads after an image. docs/firmware.md gives their fields."""
-    exact, quick = Writer(), Writer()
-    for channel, sensor in enumerate(sensors):
-        for value in sensor.start, sensor.step:
-            exact.uint(value & _WORD)
-            exact.uint(value >> 32)
-        exact.sint(sensor.low)
-        exact.sint(sensor.high)
-        exact.uint((sensor.below > 0) + 2 * (0 if sensor.source is None else sensor.source ^ channel))
-        quick.sint(sensor.quick.first)
-        for value in sensor.quick[1:]:
-            quick.uint(value)
-    tables, crc = b"", image[-4:]
-    for table in (exact.data, quick.data) if sensors else ():
-        crc = zlib.crc32(crc + table).to_bytes(4, "little")
-        tables += table + crc
-    return tables
-
-
 def scale_without_ties(signal: Signal, channel: int, sensor: Sensor) -> float | None:
     """A scale that is a millionth larger, if that is quick. A decimal scale may be slow only for its exact ties."""
     scale = float(f"{sensor.scale * (1 + 1e-6):.8g}")
-    return abs(scale) if _sensor(signal, channel, scale, sensor.offset).is_usually_quick else None
+    return abs(scale) if channel_sensor(signal, channel, scale, sensor.offset).is_usually_quick else None
 
 
 def _per_channel(option: str, values: Sequence[float], count: int) -> Floats:
@@ -159,7 +139,7 @@ def _per_channel(option: str, values: Sequence[float], count: int) -> Floats:
     return np.resize(np.array(values, np.float64), count)
 
 
-def _sensor(signal: Signal, channel: int, scale: float, offset: float) -> Sensor:
+def channel_sensor(signal: Signal, channel: int, scale: float, offset: float) -> Sensor:
     unit, origin = Fraction(float(signal.scales[channel])), int(signal.offsets[channel])
     step, at_zero = Fraction(scale) / unit, Fraction(offset) / unit - origin
     if (sensor := _fitted(scale, offset, step, at_zero)) is None:

@@ -1,0 +1,153 @@
+/* A device's side of downlinks, which docs/downlinks.md specifies. Most programs use it through bf_node.h.
+ *
+ *     bf_update_start    once, to read the flash
+ *     bf_update_open     whenever `changed` is set, once the windows of the running model have been sent
+ *     bf_update_receive  each downlink
+ *     bf_update_peek     writes a report or an upload, if one is due; call bf_update_sent when it has gone
+ *
+ * Its structs are sent and stored as they lie in memory, so it needs a little-endian processor.
+ */
+#ifndef BF_UPDATER_H
+#define BF_UPDATER_H
+
+#include "bitfleet.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* An area of flash, which holds two pages of records and then two slots. Offsets count from its start. The callbacks
+ * return 0 if they succeed. Erased flash may read as any value. */
+typedef struct {
+    const uint8_t *bytes; /* where it can be read */
+    uint32_t page_bytes;  /* a power of two, from 64 on */
+    int (*erase)(void *context, uint32_t offset); /* one page */
+    /* Writes the 8 bytes of two words, at a multiple of 8. Each place is written only once after an erase. */
+    int (*write)(void *context, uint32_t offset, const uint32_t words[2]);
+    void *context;
+} bf_flash;
+
+/* `bitfleet pack` writes one of these as NAME_firmware. */
+typedef struct {
+    const bf_model *model; /* it runs until another is sent, and whenever no slot holds a sound one */
+    const uint8_t *description;
+    uint32_t description_bytes;
+    uint32_t period_us;        /* between samples; 0 if that is not known */
+    void (*map)(bf_model *);   /* NULL unless an axis map reorders the channels */
+} bf_firmware;
+
+typedef struct {
+    uint32_t period_ms;   /* between frames; with 0, every window is measured */
+    uint16_t heartbeat_s; /* as in a bf_sender */
+    uint8_t per_frame;
+    uint8_t send; /* a bf_kind */
+} bf_settings;
+
+enum { BF_NEEDS_CLASSIFIER = 1, BF_NEEDS_SIGNATURE = 2 };
+
+/* What the program has room for, and allows. Beside each field is what bf_node_init sets. */
+typedef struct {
+    uint32_t ram_bytes, slot_bytes, queue_bytes, sample_bytes;
+    uint32_t min_period_ms, max_period_ms; /* 0 and a day */
+    uint32_t trial_s;                      /* 2 days: how long a model runs unconfirmed. At most 2,000,000 */
+    uint32_t report_s;                     /* 6 hours: the longest time between reports. At most 2,000,000 */
+    uint16_t retry_s;                      /* 30: the time until a report is first repeated */
+    uint16_t max_heartbeat_s;              /* 65,535 */
+    uint16_t uplink_bytes;                 /* 51: the payload that the link can always carry */
+    uint16_t downlink_bytes;               /* 242: the longest downlink that the program can take */
+    uint8_t max_per_frame;                 /* 255 */
+    uint8_t sends;                         /* a bit for each bf_kind that may be set */
+    uint8_t trial_boots;                   /* 3: how many reboots a trial survives */
+    uint8_t traits;                        /* 0; BF_NEEDS_CLASSIFIER if the program uses labels itself */
+    char firmware[12];                     /* empty: the program's own version, which needs no final zero */
+} bf_limits;
+
+typedef struct bf_updater bf_updater;
+typedef struct bf_sampler bf_sampler;
+
+/* Takes a command with its body, and returns the reason for refusing it, or 0. */
+typedef unsigned bf_job(bf_updater *updater, unsigned command, const uint8_t *body, size_t length);
+bf_job bf_take_models, bf_take_settings, bf_take_samples;
+unsigned bf_load_slot(bf_updater *updater);
+
+/* All that is constant about a device. Leave the fields of a job NULL, and its limit 0, to do without it. */
+typedef struct {
+    const bf_firmware *firmware;
+    const bf_flash *flash;
+    void *ram;
+    bf_job *take_models;                 /* bf_take_models */
+    unsigned (*load_slot)(bf_updater *); /* bf_load_slot */
+    bf_loaded *loaded;
+    bf_sensor *sensors;    /* one for each channel */
+    bf_job *take_settings; /* bf_take_settings */
+    bf_job *take_samples;  /* bf_take_samples */
+    bf_sampler *sampler;
+    /* If not NULL, a new model runs only if this returns 1. `context` is the flash's. */
+    int (*verify)(void *context, const uint8_t *image, size_t image_bytes, const uint8_t *signature,
+                  size_t signature_bytes);
+    bf_settings settings; /* until others are set: every window, in a frame of bits of its own */
+    bf_limits limits;
+} bf_board;
+
+enum { BF_IDLE, BF_RECEIVING, BF_TRIAL };
+
+/* A record in flash. It starts as a report does. */
+typedef struct {
+    uint32_t image_crc, description_crc;
+    bf_settings settings;
+    uint8_t phase, refusal;
+    uint16_t units; /* of 8 bytes, that have been received */
+    uint32_t spare_crc;
+    uint16_t generation;
+    uint8_t current, spare;
+    uint32_t length, boots, crc;
+} bf_state;
+
+#define BF_NO_BATTERY 255
+
+/* You may read the commented fields, and write `battery`. */
+struct bf_updater {
+    uint8_t battery; /* in percent, or BF_NO_BATTERY */
+    uint8_t changed; /* not 0 if the model or the settings are to change. Until then, nothing is taken or sent */
+    uint8_t sampling, part, peeked_parts, clean;
+    bf_state state; /* its `settings` and `phase` */
+    const bf_board *board;
+    bf_device *device; /* the running model */
+    uint32_t record_at, described, peeked_bytes, due_ms, wait_s, trial_end_ms;
+};
+
+/* `name` is any text that differs between devices. Call bf_update_open next. */
+void bf_update_start(bf_updater *updater, const bf_board *board, const char *name);
+
+/* Checks the model that is to run, and opens it as `device`. If it fails, the one before it is opened. Then call
+ * bf_start with the settings, and restore the sender's `seq`. It fails only if the linked model does. */
+bf_status bf_update_open(bf_updater *updater, uint32_t now_ms);
+
+void bf_update_receive(bf_updater *updater, const uint8_t *downlink, size_t length);
+
+/* Returns the frame's length, or 0 if none is due or `limit` is under 11. It may end a trial, and so set `changed`. */
+size_t bf_update_peek(bf_updater *updater, uint8_t *frame, size_t limit, uint32_t now_ms);
+void bf_update_sent(bf_updater *updater, uint32_t now_ms);
+
+/* ---- Samples ---- */
+
+/* The size of a buffer for that many windows. */
+#define BF_SAMPLE_BYTES(windows, window, channels) (14 + (windows) * (4 + 2UL * (window) * (channels)))
+#define BF_MAX_RANGES 12
+
+struct bf_sampler {
+    uint8_t *buffer; /* of limits.sample_bytes */
+    size_t (*peek)(bf_updater *, uint8_t *, size_t, uint32_t);
+    void (*sent)(bf_updater *);
+    uint32_t length, window_at, at, peeked;
+    uint16_t tag, ranges[BF_MAX_RANGES][2];
+    uint8_t n_ranges, aligned, saturated;
+};
+
+/* Call this with each sample that bf_push took, and what that returned. After bf_gap, call it with NULL. */
+void bf_sample(bf_updater *updater, const int32_t *sample, int completed, uint32_t now_ms);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
