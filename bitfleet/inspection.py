@@ -42,7 +42,7 @@ class Inspection:
     features: int
     front_end: dict[str, int]
     """What the front end measures, in words, and how many measurements of each kind it keeps."""
-    unread_channels: list[str | int]
+    unread_channels: list[str]
     """The channels on which no feature depends: their names, or their numbers from 0 if they have none."""
     tree: list[str]
     lookups: float
@@ -86,7 +86,7 @@ def inspect(model: Model | str | Path) -> Inspection:
         ranges=list(zip(low, high, strict=True)),
         features=model.encoder.n_features,
         front_end=_kept_measurements(model.encoder),
-        unread_channels=[signal.channels[channel] if signal.channels else channel for channel in unread],
+        unread_channels=[signal.channel_name(channel) for channel in unread],
         tree=model.tree.describe(model.classes),
         lookups=float(model.tree.lookups().mean()),
         instructions=sum(stages.values()),

@@ -101,17 +101,26 @@ class Evaluation:
     scores: Scores
     saturated: int
     """The number of windows that hold a sample beyond the model's range."""
+    faulty: int
+    """The number of windows in which the model finds a fault of the sensor. They are scored like the others."""
     false_alarms: float | None
     """Among the windows of the model's own classes, the share flagged as unfamiliar."""
     noticed: float | None
     """Among the windows with any other label, the share flagged as unfamiliar."""
-    correct: Flags
-    """Whether each window got its true label."""
+    truth: Ints
+    """Each window's true label, as an index into `scores.classes`."""
+    predicted: Ints
+    """The label that each window got, as such an index."""
     compared: "Evaluation | None" = None
     """How well the model that `compare` named does."""
     only_this_right: int | None = None
     """The number of windows that this model gets right and that one wrong. None if they cut different windows."""
     only_compared_right: int | None = None
+
+    @property
+    def correct(self) -> Flags:
+        """Whether each window got its true label."""
+        return np.asarray(self.truth == self.predicted)
 
 
 def predict_windows(model: Model, windows: EncodedWindows) -> Predictions:
@@ -140,14 +149,14 @@ def evaluate_windows(model: Model, windows: EncodedWindows) -> tuple[Evaluation,
     predictions = predict_windows(model, windows)
     novelty = predictions.novelty
     true_indices = indices(dataset.labels, model.classes)[0]
-    known, correct = true_indices < len(model.classes), true_indices == predictions.indices
-    if len(model.classes) == 1 and novelty is not None:
-        # A one-class model detects anomalies: its right answer for every other label is "unknown".
-        truth = np.where(known, str(model.classes[0]), model.unfamiliar_label)
-        scores = score(truth, (novelty > 1).astype(np.int64), (model.classes[0], model.unfamiliar_label))
-        correct = known == (novelty <= 1)
+    known, answers = true_indices < len(model.classes), predictions.indices
+    if model.detects_anomalies and novelty is not None:
+        # Such a model answers "unknown" to what is unfamiliar, and that is right for every label that it lacks.
+        states, unknown = (*model.classes, model.unfamiliar_label), len(model.classes)
+        true_indices, answers = np.minimum(true_indices, unknown), np.where(novelty > 1, unknown, answers)
+        scores = score(np.array(list(map(str, states)))[true_indices], answers, states)
     elif known.any():
-        scores = score(dataset.labels, predictions.indices, model.classes, predictions.confidences)
+        scores = score(dataset.labels, answers, model.classes, predictions.confidences)
     else:
         labels, classes = (", ".join(map(str, names[:5])) for names in (np.unique(dataset.labels), model.classes))
         raise BitfleetError(f"no label in the data ({labels}) is a class of the model ({classes}); check --label")
@@ -155,5 +164,6 @@ def evaluate_windows(model: Model, windows: EncodedWindows) -> tuple[Evaluation,
     def unfamiliar_share(rows: Flags) -> float | None:
         return None if novelty is None or not rows.any() else float((novelty[rows] > 1).mean())
 
-    saturated = int(predictions.saturated.sum())
-    return Evaluation(scores, saturated, unfamiliar_share(known), unfamiliar_share(~known), correct), predictions
+    counts = int(predictions.saturated.sum()), int((predictions.problems != "").sum())
+    shares = unfamiliar_share(known), unfamiliar_share(~known)
+    return Evaluation(scores, *counts, *shares, true_indices, answers), predictions

@@ -46,7 +46,7 @@ def evaluate(
 
 def _fields(result: "Evaluation") -> dict[str, object]:
     novelty = {"false_alarms": result.false_alarms, "noticed": result.noticed}
-    return result.scores.summary() | {"saturated": result.saturated} | novelty
+    return result.scores.summary() | {"saturated": result.saturated, "faulty": result.faulty} | novelty
 
 
 def _show(result: "Evaluation") -> None:
@@ -62,3 +62,5 @@ def _show(result: "Evaluation") -> None:
             say(f"Unfamiliar: {share:.1%} of the windows of {description}")
     if result.saturated:
         say(f"Saturated: {result.saturated:,} windows held a sample beyond the model's range")
+    if result.faulty:
+        say(f"Sensor faults: {result.faulty:,} windows cannot be believed; `bitfleet predict` names the causes")

@@ -20,9 +20,9 @@ def inspect(model: ModelPath, as_json: JsonFlag = False) -> None:
     windows = "one row per example" if info.window == 1 else f"windows of {info.window} samples{rate}, hop {info.hop}"
     say(f"Input: {len(info.ranges)} channels, {windows}")
     for number, (low, high) in enumerate(info.ranges if len(info.ranges) <= _MAX_LISTED_CHANNELS else []):
-        say(f"  {info.channels[number] if info.channels else number}: {low:.6g} to {high:.6g}")
+        say(f"  {info.channels[number] if info.channels else number + 1}: {low:.6g} to {high:.6g}")
     if unread := info.unread_channels:
-        listed = ", ".join(map(str, unread)) if len(unread) <= _MAX_LISTED_CHANNELS else f"{len(unread):,} channels"
+        listed = ", ".join(unread) if len(unread) <= _MAX_LISTED_CHANNELS else f"{len(unread):,} channels"
         say(f"Never read: {listed}. A device may leave such a sensor off, and push any value within its range")
     say("Front end, with the measurements that it keeps:")
     for words, count in info.front_end.items():

@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -48,6 +49,11 @@ _TIME_ADVICE = "write it as 2027-03-01 14:05:00 or in Unix seconds, or give --ti
 def iso_time(seconds: float) -> str:
     """A time in ISO 8601, which a spreadsheet leaves as it is."""
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def composed(name: str) -> str:
+    """A name in one Unicode form, since macOS writes a letter and its accent apart."""
+    return unicodedata.normalize("NFC", name)
 
 
 def checked_label(label: str) -> str:
@@ -232,13 +238,13 @@ def labels_of(
     if their time is certain. The others get the recording's own label, unless their frame ended before the recorder
     started or a span might have covered them.
     """
-    device = received[0].device
+    device = composed(received[0].device)
     after_start = np.array([item.time >= recording.start.time for item in received])[frame_indices]
     certain = np.array([not item.time_uncertain for item in received])[frame_indices]
     names, codes, overlapped = {"": 0}, np.zeros(len(ends), np.int64), np.zeros(len(ends), np.bool_)
     order = np.argsort(ends, kind="stable")
     sorted_ends, longest = ends[order], (ends - starts).max()
-    spans = [span for span in recording.spans if span.device in (device, EVERY_DEVICE)]
+    spans = [span for span in recording.spans if span.device == EVERY_DEVICE or composed(span.device) == device]
     for span in spans:
         candidates = order[slice(*np.searchsorted(sorted_ends, [span.start, span.end + longest + 1]))]
         overlapped[candidates[starts[candidates] < span.end]] = True

@@ -12,7 +12,7 @@ from bitfleet._edge.inference.model import Model
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.frames import Frame
 from bitfleet.recording.file import ReceivedFrame, Recording
-from bitfleet.recording.spans import EVERY_DEVICE, iso_time, labels_of
+from bitfleet.recording.spans import EVERY_DEVICE, composed, iso_time, labels_of
 from bitfleet.text.phrases import counted, listed
 
 
@@ -103,13 +103,13 @@ def unlabelled_note(recording: Recording, all_windows: list[DeviceWindows]) -> l
     for windows in all_windows:
         unlabelled += int(np.sum(windows.labels == ""))
         uncertain += int(np.sum((windows.labels == "") & ~windows.certain))
-        devices.add(windows.device)
+        devices.add(composed(windows.device))
     reason = f", {uncertain:,} of them of uncertain time" if uncertain and recording.spans else ""
     if recording.spans and unlabelled == sum(len(windows.ends) for windows in all_windows):
         first = min(windows.starts.min() for windows in all_windows)
         last = max(windows.ends.max() for windows in all_windows)
         reason += f"; the recording runs from {iso_time(first)} to {iso_time(last)}"
     notes = [f"{recording.path}: {counted(unlabelled, 'window')} with no label{reason}"] if unlabelled else []
-    if absent := sorted({span.device for span in recording.spans} - devices - {EVERY_DEVICE}):
+    if absent := sorted({composed(span.device) for span in recording.spans} - devices - {EVERY_DEVICE}):
         notes.append(f"{recording.path}: no windows from {listed(absent, 4)}, which the labels name")
     return notes

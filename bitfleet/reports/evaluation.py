@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 
 from bitfleet._edge.evaluation.encoded_windows import EncodedWindows
-from bitfleet._edge.evaluation.metrics import indices
 from bitfleet._edge.evaluation.window_scores import WindowScores
 from bitfleet._edge.inference.model import Model
 from bitfleet.reports import sections
@@ -19,15 +18,11 @@ def write_evaluation_report(
 ) -> None:
     """Write one HTML page on how the model does on labelled windows."""
     dataset = windows.dataset
-    assert dataset.labels is not None  # or there would be no evaluation
     scores, rows, unknown = evaluation.scores, np.arange(len(dataset)), len(model.classes)
-    truth = indices(dataset.labels, model.classes)[0]
     # In the gateway an unfamiliar window counts for unknown, which is the right state for a label that the model lacks.
-    true_state = np.minimum(truth, unknown)
-    novelty = predictions.novelty
-    scored = sections.ScoredWindows(scores, rows, truth, predictions.indices, predictions.confidences)
-    if len(model.classes) == 1 and novelty is not None:
-        scored = sections.ScoredWindows(scores, rows, true_state, (novelty > 1).astype(np.int64), None)
+    true_state = np.minimum(evaluation.truth, unknown)
+    confidences = None if scores.calibration_error is None else predictions.confidences
+    scored = sections.ScoredWindows(scores, rows, evaluation.truth, evaluation.predicted, confidences)
 
     page = Page("Evaluation report", f"{counted(len(dataset), 'window')}, {counted(len(model.classes), 'class')}")
     sections.headline(page, model, scores, "accuracy")

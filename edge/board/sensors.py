@@ -143,7 +143,7 @@ def channel_sensor(signal: Signal, channel: int, scale: float, offset: float) ->
     unit, origin = Fraction(float(signal.scales[channel])), int(signal.offsets[channel])
     step, at_zero = Fraction(scale) / unit, Fraction(offset) / unit - origin
     if (sensor := _fitted(scale, offset, step, at_zero)) is None:
-        name = signal.channels[channel] if signal.channels else channel
+        name = signal.channel_name(channel)
         first, last = (float((count + origin) * unit) for count in (-32768, 32767))
         raise BitfleetError(
             f"channel {name} takes {first:g} to {last:g}, and no count times {scale:g} plus {offset:g} lies there; "

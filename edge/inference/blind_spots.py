@@ -34,7 +34,7 @@ def blind_spots(encoder: Encoder, dead_codes: DeadCodes, *, has_exemplars: bool)
 
 def _of_check(encoder: Encoder, check: SensorCheck, *, has_novelty: bool) -> Iterator[str]:
     def channels(flags: Flags) -> str:
-        names = [encoder.signal.channels[i] if encoder.signal.channels else str(i) for i in np.flatnonzero(flags)]
+        names = [encoder.signal.channel_name(index) for index in np.flatnonzero(flags).tolist()]
         return f"{len(names)} of its channels" if len(names) > _MAX_LISTED else f"channel {', '.join(names)}"
 
     if (unchecked := check.highs == 0).any():

@@ -117,9 +117,7 @@ class SensorCheck:
         if not self.names_causes or not 0 < fault <= self.max_fault:
             return UNSOUND
         channel = max(fault // CHANNEL_CAUSES - 1, 0)
-        return _TEXTS[Cause(int(causes(np.array(fault))))].format(
-            signal.channels[channel] if signal.channels else channel
-        )
+        return _TEXTS[Cause(int(causes(np.array(fault))))].format(signal.channel_name(channel))
 
 
 def measure(samples: Samples, octaves: Octaves) -> Features:

@@ -47,6 +47,10 @@ class Signal:
     def n_channels(self) -> int:
         return len(self.exponents)
 
+    def channel_name(self, index: int) -> str:
+        """A channel's name, or else its number, counted from 1 as in `--axes`."""
+        return self.channels[index] if self.channels else str(index + 1)
+
     @property
     def scales(self) -> Floats:
         return np.ldexp(1.0, self.exponents)

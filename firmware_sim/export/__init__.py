@@ -101,11 +101,12 @@ def appended_bytes(
 
 def _slow_sensor_note(signal: Signal, sensors: Sequence[Sensor]) -> list[str]:
     """A warning about the first channel whose counts may cost more than the estimate of instructions allows for."""
-    for channel, (name, sensor) in enumerate(zip(signal.channels or range(len(sensors)), sensors, strict=False)):
+    for channel, sensor in enumerate(sensors):
         if not sensor.is_usually_quick:
             scale = scale_without_ties(signal, channel, sensor)
             advice = "push coarser counts" if scale is None else f"give that channel's scale as {scale}"
             first, last = sensor.quick.first, sensor.quick.first + sensor.quick.length - 1
+            name = signal.channel_name(channel)
             note = (
                 f"at this --sensor-scale, counts of channel {name} outside {first} to {last} need 64-bit arithmetic, "
                 f"which takes about {SLOW_COUNT_INSTRUCTIONS} instructions each more than `bitfleet inspect` allows "

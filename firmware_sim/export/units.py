@@ -32,7 +32,7 @@ def takes_whole_units(model: Model) -> bool:
         return True
     is_near = _resolves_rounding_noise if needs_version_2(encoder) else _is_near_rounding_noise
     if len(at_risk := np.flatnonzero((signal.exponents < _SAFE_EXPONENT) & is_near(encoder))):
-        name = signal.channels[at_risk[0]] if signal.channels else at_risk[0]
+        name = signal.channel_name(at_risk[0])
         raise BitfleetError(
             f"this model tells apart such small movements of channel {name} that rounding to whole units could change "
             "its labels; give --sensor-scale, the sensor's units per count, such as 0.001 to push thousandths. If the "

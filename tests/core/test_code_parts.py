@@ -143,3 +143,9 @@ def test_a_label_beyond_the_last_fault_is_refused():
 def test_a_part_that_breaks_a_rule_is_refused_by_name(model, cause):
     with pytest.raises(BlobError, match=cause):
         blob.unpack(blob.pack(model))
+
+
+def test_channels_with_no_names_are_counted_from_one():
+    model = checked()
+    unnamed = replace(model, encoder=replace(model.encoder, signal=replace(model.encoder.signal, channels=())))
+    assert "channel 2 is flat" in unnamed.fault_text(*model.faults(codes_of(model, [square_waves(64, 0, 64)])))

@@ -56,6 +56,27 @@ def test_evaluate_scores_the_labelled_windows_and_compares_two_models(cli, demo_
     assert bitfleet.evaluate(model, path, labels=labels, relabel="shaking=").scores.windows == 36
 
 
+def test_a_devices_name_matches_however_its_accents_are_stored(model, unseen, tmp_path):
+    path = save(tmp_path / "one.bfr", received_from("caf\u00e9", frames_of(model, model.encode(unseen.windows[:5]))))
+    span = f"cafe\u0301,{iso_time(NOON)},{iso_time(NOON + 999)},pendulum"
+    (tmp_path / "labels.csv").write_text(f"device,start,end,label\n{span}", "utf-8")
+    assert bitfleet.evaluate(model, path, labels=tmp_path / "labels.csv").scores.windows == 5
+
+
+def test_evaluate_scores_the_labels_that_predict_gives_after_a_model_of_one_class_is_taught(tmp_path):
+    rng, kinds = np.random.default_rng(0), {"healthy": (1, 1), "loose": (3, 1), "rubbing": (1, 3)}
+    windows = {label: rng.normal(size=(90, 32, 2)) * spreads for label, spreads in kinds.items()}
+    healthy = bitfleet.train(windows["healthy"], labels=np.full(90, "healthy"))
+    taught = bitfleet.teach(healthy, healthy.encode(windows["loose"]), labels=np.full(90, "loose")).model
+    test = np.concatenate([*windows.values(), np.zeros((2, 32, 2))])
+    labels = np.repeat([*kinds, "rubbing"], [90, 90, 90, 2])
+    np.savez(path := tmp_path / "test.npz", X=test, y=labels)
+    evaluation = bitfleet.evaluate(taught, path, report=tmp_path / "report.html")
+    right = taught.predict(test) == np.where(labels == "rubbing", "unknown", labels)
+    assert (evaluation.correct.tolist(), evaluation.faulty >= 2) == (right.tolist(), True)
+    assert evaluation.scores.recalls["unknown"] > 0.8
+
+
 def test_predict_puts_a_second_models_labels_beside_the_first(cli, demo_blob, taught, fleet, tmp_path):
     bitfleet.save(taught, other := tmp_path / "taught.bfm")
     columns = json.loads(cli("predict", demo_blob, fleet[0], "--compare", other, "--json").stdout)
