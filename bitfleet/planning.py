@@ -104,8 +104,9 @@ def _flags(options: Mapping[str, Any]) -> Iterator[str]:
     for name, value in options.items():
         if name == "constants":
             yield from (word for pair in value.items() for word in ("--set", _text(dict([pair]))))
-        else:
-            yield from (f"--{name.replace('_', '-')}", _text(value))
+        elif value is not False:
+            yield f"--{name.replace('_', '-')}"
+            yield from [] if value is True else [_text(value)]
 
 
 def _text(value: object) -> str:

@@ -14,7 +14,8 @@ from bitfleet._edge.link.topics import DEFAULT_PREFIX, Topics
 from bitfleet._firmware_sim import defaults
 from bitfleet._firmware_sim.fleet import FleetSpec
 from bitfleet._firmware_sim.links import parse_links
-from bitfleet._firmware_sim.live import LiveFleet, LiveResult
+from bitfleet._firmware_sim.live import LiveFleet
+from bitfleet._firmware_sim.live_result import LiveResult
 from bitfleet._firmware_sim.policy import Policy
 from bitfleet._firmware_sim.transports import mqtt_carrier, serial_carrier
 from bitfleet._firmware_sim.virtual import VirtualResult, compare_kinds
@@ -83,6 +84,7 @@ def fleet_from(options: Mapping[str, Any]) -> FleetSpec:
         links=parse_links(options.get("link", defaults.LINK)),
         policy=policy,
         seed=options.get("seed", defaults.SEED),
+        one_way=options.get("one_way", False),
     )
     return fleet.with_constants(options.get("constants", {}))
 

@@ -30,7 +30,7 @@ class Estimator:
     """Estimates for one model, its recordings and a fleet. The fleet's own policy is ignored."""
 
     def __init__(self, model: Model, dataset: Dataset, fleet: FleetSpec) -> None:
-        self._model, self._hardware, self._groups = model, fleet.hardware, fleet.groups()
+        self._model, self._fleet, self._groups = model, fleet, fleet.groups()
         self._codes = model.encode(dataset.windows)
         self._labels, (truth, _) = model.classify(self._codes), true_classes(dataset, model.classes)
         self.accuracy = float(np.mean(self._labels[truth >= 0] == truth[truth >= 0])) if truth.max() >= 0 else None
@@ -62,10 +62,10 @@ class Estimator:
         longest_s = max(spacing_s, cost.min_interval_s) if heartbeat_s else spacing_s
         windows = self._windows_per_change(round(hops), int(heartbeat_s / spacing_s)) if heartbeat_s else per_frame
         seconds = longest_s + (windows - 1) * spacing_s
-        load = cost.load.times(1 / seconds).plus(schedule.report_load)
+        load = cost.load.times(1 / seconds).plus(self._fleet.report_load(link, seconds))
         if not link.collides and devices * load.busy_share > link.channels:
             return None
-        battery = Battery(self._hardware, link.idle_ma + load.current_ma)
+        battery = Battery(self._fleet.hardware, link.idle_ma + load.current_ma)
         battery.idle(seconds)
         battery.measure(schedule.window_s, spacing_s, schedule.instructions, windows)
         delivery = link.delivery(devices, load, cost.load.busy_share)

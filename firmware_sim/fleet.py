@@ -6,14 +6,15 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from bitfleet._edge.arrays import Ints
+from bitfleet._edge.arrays import Floats, Ints
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.evaluation.dataset import Dataset
 from bitfleet._edge.evaluation.metrics import indices
 from bitfleet._edge.inference.model import Classes, Model
 from bitfleet._firmware_sim import defaults
+from bitfleet._firmware_sim.firmware import report_load
 from bitfleet._firmware_sim.hardware import Hardware
-from bitfleet._firmware_sim.links import PLAIN, RadioLink
+from bitfleet._firmware_sim.links import PLAIN, Load, RadioLink
 from bitfleet._firmware_sim.medium import Medium
 from bitfleet._firmware_sim.policy import Policy, checked_schedule
 
@@ -32,6 +33,8 @@ class FleetSpec:
     policy: Policy = field(default_factory=Policy)
     hardware: Hardware = field(default_factory=Hardware)
     seed: int = defaults.SEED
+    one_way: bool = False
+    """Whether the devices send no reports and take no downlinks."""
 
     def __post_init__(self) -> None:
         if not 1 <= self.devices <= MAX_DEVICES:
@@ -69,6 +72,10 @@ class FleetSpec:
         for link, _ in sorted(self.groups(), key=lambda group: group[0].payload_bytes):
             checked_schedule(model, self.policy, link)
 
+    def report_load(self, link: RadioLink, period_s: float) -> Load:
+        """The load of the reports of a device that sends a frame of windows in each period."""
+        return Load() if self.one_way else report_load(link, period_s)
+
     def medium(self, link: RadioLink, devices: int, period_s: float) -> Medium:
         """A link's channels. A frame waits for a free one until later frames would push it out of the buffer."""
         max_wait_s = self.hardware.buffer_frames * period_s
@@ -87,6 +94,18 @@ def replay_order(windows: int, hops: float) -> Ints:
     return np.arange(windows) * (stride % windows) % windows
 
 
+def window_at(dataset: Dataset, row: int, length: int) -> Floats:
+    """The `length` samples that end where a recorded window does, for a model with windows of another length.
+
+    They reach back into the recording's earlier windows. Where it has too few, its samples are repeated.
+    """
+    samples, recordings = dataset.windows[row], dataset.recordings
+    while len(samples) < length and row and recordings is not None and recordings[row - 1] == recordings[row]:
+        row -= 1
+        samples = np.concatenate([dataset.windows[row][: dataset.hop or None], samples])
+    return np.asarray(samples if len(samples) == length else samples.take(range(-length, 0), axis=0, mode="wrap"))
+
+
 def true_classes(dataset: Dataset, classes: Classes) -> tuple[Ints, Classes]:
     """Each window's class index, and the classes indexed: the model's, then any others in the data.
 
@@ -96,3 +115,9 @@ def true_classes(dataset: Dataset, classes: Classes) -> tuple[Ints, Classes]:
     if dataset.labels is None or len(classes) == 1:
         return np.full(len(dataset), -1), classes
     return indices(dataset.labels, classes)
+
+
+def true_labels(dataset: Dataset, model: Model) -> list[str]:
+    """Each window's label, or "" where `true_classes` gives none."""
+    truth, classes = true_classes(dataset, model.classes)
+    return [str(classes[index]) if index >= 0 else "" for index in truth.tolist()]

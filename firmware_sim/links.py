@@ -11,6 +11,7 @@ from typing import ClassVar, NamedTuple
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.link.airtime import LORAWAN_OVERHEAD_BYTES, lora_airtime_s
 from bitfleet._edge.link.frames import MAX_BODY_BYTES
+from bitfleet._edge.link.regions import REGIONS
 from bitfleet._firmware_sim.constants import Constants, constant
 
 DAY_S = 86_400
@@ -23,10 +24,10 @@ _TIMING_ERROR_S = 0.010
 class Load(NamedTuple):
     """What one device's frames take of its link and its battery, on average."""
 
-    frames_per_s: float
-    airtime_share: float
-    busy_share: float
-    current_ma: float
+    frames_per_s: float = 0.0
+    airtime_share: float = 0.0
+    busy_share: float = 0.0
+    current_ma: float = 0.0
 
     def plus(self, other: "Load") -> "Load":
         return Load(*map(operator.add, self, other))
@@ -61,6 +62,18 @@ class RadioLink(Constants, ABC):
     def delay_s(self) -> float:
         """The mean time that a frame takes, beyond its time on the channel."""
         return self.delay_ms / 1000
+
+    @property
+    def downlink_bytes(self) -> int:
+        """The largest downlink."""
+        return self.payload_bytes
+
+    def downlink_airtime_s(self, size: int) -> float:
+        return self.airtime_s(size)
+
+    def downlink_mas(self, size: int) -> float:
+        """The charge that receiving a downlink takes from the battery, in milliampere-seconds."""
+        return self.receive_ma * self.downlink_airtime_s(size)
 
     @abstractmethod
     def airtime_s(self, frame_bytes: int) -> float:
@@ -98,6 +111,7 @@ class LoRaWANLink(RadioLink):
 
     collides: ClassVar[bool] = True
 
+    region: str
     spreading_factor: int
     downlink_bandwidth_hz: int
     channels: int = constant(8, 1, 1024)
@@ -105,6 +119,16 @@ class LoRaWANLink(RadioLink):
     rx1_delay_s: float = constant(5.0, 1, 15)
     radio_start_ms: float = constant(3.5)
     """How long the radio takes to wake for a frame or a receive window. It draws the receiver's current meanwhile."""
+
+    @property
+    def downlink_bytes(self) -> int:
+        return REGIONS[self.region].max_bytes(self.spreading_factor)
+
+    def downlink_airtime_s(self, size: int) -> float:
+        """In the first receive window."""
+        return lora_airtime_s(
+            size + LORAWAN_OVERHEAD_BYTES, self.spreading_factor, self.downlink_bandwidth_hz, crc=False
+        )
 
     def airtime_s(self, frame_bytes: int) -> float:
         return lora_airtime_s(frame_bytes + LORAWAN_OVERHEAD_BYTES, self.spreading_factor)
@@ -178,6 +202,7 @@ def _lorawan(region: str, payloads: tuple[int, ...], duty_cycle: float, downlink
     return [
         LoRaWANLink(
             name=f"lora-{region}-sf{factor}",
+            region=region,
             spreading_factor=factor,
             payload_bytes=payload,
             duty_cycle=duty_cycle,

@@ -3,10 +3,11 @@
 import queue
 import sched
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
+from functools import cache, partial
 from operator import attrgetter
 
 import numpy as np
@@ -16,13 +17,20 @@ from bitfleet._edge.arrays import Ints
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.evaluation.dataset import Dataset
 from bitfleet._edge.inference.model import Model
+from bitfleet._edge.link import serialisation
 from bitfleet._edge.link.broker import Broker, connected
+from bitfleet._edge.link.device_facts import read_facts
+from bitfleet._edge.link.progress import MALFORMED
+from bitfleet._edge.link.reports import Phase
 from bitfleet._edge.link.topics import Topics
-from bitfleet._firmware_sim.device import Device, SentFrame
-from bitfleet._firmware_sim.fleet import FleetSpec, replay_order, true_classes
-from bitfleet._firmware_sim.medium import DELIVERED, Medium
-from bitfleet._firmware_sim.policy import SendSchedule
-from bitfleet._firmware_sim.scoreboard import Score, Scoreboard
+from bitfleet._firmware_sim.connection import Connection, SentFrame
+from bitfleet._firmware_sim.device import Device
+from bitfleet._firmware_sim.firmware import can_report
+from bitfleet._firmware_sim.fleet import FleetSpec, replay_order, true_labels, window_at
+from bitfleet._firmware_sim.live_network import LiveNetwork, Station
+from bitfleet._firmware_sim.live_result import LiveDeviceStats, LiveResult
+from bitfleet._firmware_sim.policy import SendSchedule, checked_schedule
+from bitfleet._firmware_sim.scoreboard import Scoreboard
 from bitfleet._firmware_sim.trace import record_trace
 from bitfleet._firmware_sim.transports import Transport
 
@@ -32,56 +40,21 @@ _TICK_S = 0.25
 _RESULT_TIMEOUT_S = 5
 
 
-@dataclass
-class LiveDeviceStats:
-    """One device's figures so far."""
-
-    name: str
-    sent: int = 0
-    sent_bytes: int = 0
-    raw_bytes: int = 0
-    """The size that the windows sent would have as 16-bit samples."""
-    delivered: int = 0
-    score: Score = field(default_factory=Score)
-
-
-@dataclass(frozen=True)
-class LiveResult:
-    """The figures of a whole live fleet."""
-
-    devices: int
-    sent: int
-    delivered: int
-    """How many frames crossed the link and were handed to the broker or the serial port."""
-    classified: int
-    """How many frames a gateway published a result for."""
-    accuracy: float | None
-    """The accuracy of the gateway's labels on the windows of those frames."""
-    sent_bytes: int
-    raw_bytes: int
-    latency_ms: float | None
-    """The median time from handing a frame over until its result arrives."""
-    late_s: float
-    """The furthest that this machine fell behind the fleet's clock."""
-    battery_days: float
-    """The battery life on the link that drains batteries fastest. It is estimated as in virtual time, from a whole pass
-    through the recordings, since a short run holds too few frames."""
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class _FleetMember:
     """A device, and its place in the fleet."""
 
     stats: LiveDeviceStats
     device: Device
-    medium: Medium
-    index_on_link: int
+    station: Station
     order: Ints
     """The dataset's rows in the order of replay."""
     first_position: int
     """Where in `order` this device starts."""
     clock_offset_s: float
     """The fleet's time when the device's time is 0."""
+    wake_s: float | None = None
+    """When it is next to be woken. A downlink may change that, and the earlier event then does nothing."""
 
     def row(self, window: int) -> int:
         """The row of the dataset that the device replays as its window of this number."""
@@ -100,18 +73,20 @@ class LiveFleet:
         if fleet.devices > MAX_LIVE_DEVICES:
             raise BitfleetError(f"a live fleet has at most {MAX_LIVE_DEVICES:,} devices, not {fleet.devices:,}")
         self._dataset, self._fleet, self._transport = dataset, fleet, transport
-        self._truth, classes = true_classes(dataset, model.classes)
-        self._scoreboard = Scoreboard(classes, model.classes, _RESULT_TIMEOUT_S)
-        self._random = np.random.default_rng(fleet.seed)
-        self._started, self._late_s, self._subscribed = time.monotonic(), 0.0, False
-        self._events = sched.scheduler(lambda: self.now_s)
-        self._results: queue.SimpleQueue[MQTTMessage] = queue.SimpleQueue()
-        self._members: list[_FleetMember] = []
+        self._true_labels = cache(partial(true_labels, dataset))
+        self._scoreboard, self._random = Scoreboard(_RESULT_TIMEOUT_S), np.random.default_rng(fleet.seed)
+        self._started, self._late_s = time.monotonic(), 0.0
+        self._events = sched.scheduler(lambda: self.now_s, self._sleep)
+        self._network = LiveNetwork(self._events, self._random, fleet.seconds)
+        self._topics: Topics | None = None  # once it has subscribed to a gateway's messages
+        self._messages: queue.SimpleQueue[MQTTMessage] = queue.SimpleQueue()
+        self._downlinks: queue.SimpleQueue[tuple[str, bytes]] = queue.SimpleQueue()
+        self._members: dict[str, _FleetMember] = {}
+        self._versions: dict[int, str] = {}  # by the CRC of the image
         self._battery_days = np.inf
         for link, count in fleet.groups():
-            self._add_devices(SendSchedule(model, fleet.policy, link), count, name_prefix)
-        self.device_stats = [member.stats for member in self._members]
-        self._stats_by_name = {stats.name: stats for stats in self.device_stats}
+            self._add_devices(checked_schedule(model, fleet.policy, link), count, name_prefix)
+        self.device_stats = [member.stats for member in self._members.values()]
 
     @property
     def now_s(self) -> float:
@@ -119,15 +94,17 @@ class LiveFleet:
 
     @contextmanager
     def subscribed(self, broker: Broker, topics: Topics) -> Iterator[None]:
-        """Receive a gateway's results from this broker while the block runs."""
-        with connected(broker, subscribe=[topics.all_results], on_message=self._results.put):
-            self._subscribed = True
+        """Receive a gateway's results and statuses from this broker while the block runs."""
+        with connected(broker, subscribe=[topics.all_results, topics.all_statuses], on_message=self._messages.put):
+            self._topics = topics
             yield
 
     def run(self, tick: Callable[[], object] = lambda: None) -> None:
         """Send for the fleet's duration, then wait for the last results. `tick` is called a few times a second."""
+        if names := [name for name, member in self._members.items() if member.device.management]:
+            self._transport.listen({name: partial(self._queue_downlink, name) for name in names})
         self._started = time.monotonic()
-        for member in self._members:
+        for member in self._members.values():
             self._schedule_wake(member)
         self._events.enterabs(0, 0, self._tick, (tick,))
         self._events.run()
@@ -140,6 +117,12 @@ class LiveFleet:
         def total(name: str) -> int:
             return sum(map(attrgetter(name), self.device_stats))
 
+        managed = [member.device.management for member in self._members.values() if member.device.management]
+        reports = [management.report for management in managed]
+        commands = Counter[str]()
+        for management in managed:
+            commands.update(management.received)
+        versions = Counter(self._versions.get(each.image_crc, f"image {each.image_crc:08x}") for each in reports)
         return LiveResult(
             devices=len(self.device_stats),
             sent=total("sent"),
@@ -151,68 +134,77 @@ class LiveFleet:
             latency_ms=self._scoreboard.median_latency_ms,
             late_s=self._late_s,
             battery_days=self._battery_days,
+            reports=total("reports"),
+            downlinks=commands.total(),
+            commands=dict(commands),
+            lost_downlinks=self._network.lost_downlinks,
+            versions=dict(versions.most_common()),
+            on_trial=sum(report.phase == Phase.TRIAL for report in reports),
+            one_way=len(self._members) - len(managed),
         )
 
     def _add_devices(self, schedule: SendSchedule, count: int, name_prefix: str) -> None:
         fleet, link, spacing_s = self._fleet, schedule.link, schedule.nominal_spacing_s
-        order, period_s = (
-            replay_order(len(self._dataset), spacing_s / schedule.hop_s),
-            spacing_s * fleet.policy.per_frame,
-        )
+        order = replay_order(len(self._dataset), spacing_s / schedule.hop_s)
+        period_s, is_two_way = spacing_s * fleet.policy.per_frame, not fleet.one_way and can_report(schedule)
         medium = fleet.medium(link, count, period_s)
         # These two calls also load the kernels, which would otherwise delay the first frames.
         medium.send(0, -np.inf, 0, self._random)
-        trace = record_trace(schedule, fleet.hardware, self._dataset, fleet.seed)
-        self._battery_days = min(self._battery_days, trace.battery_days)
+        self._battery_days = min(self._battery_days, record_trace(schedule, fleet, self._dataset).battery_days)
         for index in range(count):
-            number = len(self._members)
-            uplink = partial(self._start_transmission, number)
+            name = f"{name_prefix}{len(self._members) + 1:0{len(str(fleet.devices))}}"
+            send = partial(self._send, name)
+            uplink = Connection(name, send) if is_two_way else send
             device = Device(schedule.model, uplink, fleet.policy, link, fleet.hardware, seed=self._random)
             # Devices that take turns are spread evenly over the period. Under ALOHA that would hide the collisions.
             phase = self._random.random() if link.collides else index / count
             clock_offset_s = phase * period_s - (device.due_s + (period_s - spacing_s) * device.clock_scale)
-            stats = LiveDeviceStats(f"{name_prefix}{number + 1:0{len(str(fleet.devices))}}")
-            first_position = len(order) * index // count
-            self._members.append(_FleetMember(stats, device, medium, index, order, first_position, clock_offset_s))
+            station, first_position = (
+                Station(link, medium, index, partial(self._receive, name)),
+                len(order) * index // count,
+            )
+            self._members[name] = _FleetMember(
+                LiveDeviceStats(name), device, station, order, first_position, clock_offset_s
+            )
 
     def _tick(self, tick: Callable[[], object]) -> None:
-        while not self._results.empty():
-            self._score(self._results.get())
+        while not self._messages.empty():
+            self._take_message(self._messages.get())
         tick()
         if self.now_s < self._fleet.seconds:
             self._events.enterabs(min(self.now_s + _TICK_S, self._fleet.seconds), 0, self._tick, (tick,))
 
     def _schedule_wake(self, member: _FleetMember) -> None:
         wake_s = member.clock_offset_s + member.device.wake_s
-        if wake_s < self._fleet.seconds and not member.device.battery.flat:
-            self._events.enterabs(wake_s, 1, self._wake, (member,))
+        if wake_s != member.wake_s and wake_s < self._fleet.seconds and not member.device.battery.flat:
+            self._events.enterabs(wake_s, 1, self._wake, (member, wake_s))
+        member.wake_s = wake_s
 
-    def _wake(self, member: _FleetMember) -> None:
-        device = member.device
-        self._late_s = max(self._late_s, self.now_s - max(0, member.clock_offset_s + device.wake_s))
+    def _wake(self, member: _FleetMember, wake_s: float) -> None:
+        if wake_s != member.wake_s:
+            return
+        device, member.wake_s = member.device, None
+        self._late_s = max(self._late_s, self.now_s - max(0, wake_s))
+        device.set_battery(device.battery.percent)
         if device.wake_s < device.due_s:
             device.transmit(device.wake_s)
         else:
-            device.measure(self._dataset.windows[member.row(device.measured)])
+            device.measure(window_at(self._dataset, member.row(device.measured), device.schedule.window))
         self._schedule_wake(member)
 
-    def _start_transmission(self, number: int, sent: SentFrame) -> None:
+    def _send(self, name: str, sent: SentFrame) -> None:
         if not self._transport.online:
             raise ConnectionError
-        member = self._members[number]
-        stats, link, start_s = member.stats, member.device.schedule.link, member.clock_offset_s + sent.time_s
-        stats.sent += 1
-        stats.sent_bytes += len(sent.frame)
-        stats.raw_bytes += 2 * len(sent.windows) * self._dataset.windows[0].size
-        busy_s = link.busy_s(len(sent.frame))
-        wait_s = member.medium.send(member.index_on_link, start_s, busy_s, self._random)
-        arrival_s = start_s + wait_s + busy_s + link.delay_s
-        self._events.enterabs(start_s + busy_s, 0, self._end_transmission, (member, sent, arrival_s))
-
-    def _end_transmission(self, member: _FleetMember, sent: SentFrame, arrival_s: float) -> None:
-        """Only now is it known whether the frame has collided."""
-        if member.medium.outcomes[member.index_on_link] == DELIVERED:
-            self._events.enterabs(arrival_s, 0, self._deliver, (member, sent))
+        member = self._members[name]
+        if sent.model:
+            member.stats.sent += 1
+            member.stats.sent_bytes += len(sent.frame)
+            signal = sent.model.encoder.signal
+            member.stats.raw_bytes += 2 * len(sent.windows) * signal.window * signal.n_channels
+        else:
+            member.stats.reports += 1
+        deliver = partial(self._deliver, member, sent)
+        self._network.send_up(member.station, len(sent.frame), member.clock_offset_s + sent.time_s, deliver)
 
     def _deliver(self, member: _FleetMember, sent: SentFrame) -> None:
         stats, handed_over_at = member.stats, time.monotonic()
@@ -220,21 +212,50 @@ class LiveFleet:
             self._transport.send(stats.name, sent.frame)
         except ConnectionError:
             return
-        stats.delivered += 1
-        if self._subscribed:
-            truth = self._truth[[member.row(window) for window in sent.windows]]
-            self._scoreboard.expect(stats.name, sent.frame, truth, handed_over_at)
+        if sent.model:
+            stats.delivered += 1
+            if self._topics:
+                labels = self._true_labels(sent.model)
+                truth = [labels[member.row(window)] for window in sent.windows]
+                self._scoreboard.expect(stats.name, sent.frame, sent.model, truth, handed_over_at)
+
+    def _queue_downlink(self, name: str, downlink: bytes) -> None:
+        self._downlinks.put((name, downlink))
+
+    def _sleep(self, seconds: float) -> None:
+        """The scheduler's wait between events, which a downlink cuts short."""
+        if seconds > 0 or not self._downlinks.empty():
+            with suppress(queue.Empty):
+                name, downlink = self._downlinks.get(timeout=seconds)
+                self._network.send_down(self._members[name].station, downlink, self.now_s)
+
+    def _receive(self, name: str, downlink: bytes, now_s: float) -> None:
+        member = self._members[name]
+        if not member.device.battery.flat:
+            member.device.receive(downlink, min(now_s - member.clock_offset_s, member.device.due_s))
+            self._schedule_wake(member)
 
     def _wait_for_results(self) -> None:
         """Score results until every frame has one and they stop coming, or until none has come within the timeout."""
         last_s = self.now_s
         while self.now_s < last_s + (_RESULT_TIMEOUT_S if self._scoreboard.unanswered else _TICK_S):
             with suppress(queue.Empty):
-                if self._score(self._results.get(timeout=_TICK_S)):
+                if self._take_message(self._messages.get(timeout=_TICK_S)):
                     last_s = self.now_s
 
-    def _score(self, message: MQTTMessage) -> bool:
-        """Count a result if it is for a frame of this fleet. Return whether it was."""
-        if (device := self._scoreboard.add(bytes(message.payload), message.timestamp)) is not None:
-            self._stats_by_name[device].score = self._scoreboard.score(device)
-        return device is not None
+    def _take_message(self, message: MQTTMessage) -> bool:
+        """Use a result or a status. Return whether it was a result for a frame of this fleet."""
+        if (topic := self._topics and self._topics.parse_device(message.topic)) and topic.kind == "status":
+            if not message.retain and (member := self._members.get(topic.device)):
+                self._note_version(member.device, bytes(message.payload))
+        elif (name := self._scoreboard.add(bytes(message.payload), message.timestamp)) is not None:
+            self._members[name].stats.score = self._scoreboard.score(name)
+            return True
+        return False
+
+    def _note_version(self, device: Device, status: bytes) -> None:
+        """A device knows only its image's CRC. A status that names another image's version is from before a switch."""
+        with suppress(*MALFORMED):
+            version = read_facts(serialisation.unpack(status)).model_version
+            if device.management and version and version not in self._versions.values():
+                self._versions[device.management.report.image_crc] = version

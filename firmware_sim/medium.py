@@ -65,8 +65,9 @@ class Medium:
         waits_s, latest_labels = np.full(n_devices, -1.0), np.full(n_devices, -1)
         trace = (gaps_s, busy_s, labels)
         devices = (starts_s, positions, clock_scales, waits_s, latest_labels)
-        report_gap_s = 1 / reports.frames_per_s / (n_devices - 1) if n_devices > 1 else np.inf
-        report_times_s = np.array([report_gap_s / 2, report_gap_s, reports.busy_share / reports.frames_per_s])
+        report_times_s = np.full(3, np.inf)
+        if others_per_s := (n_devices - 1) * reports.frames_per_s:
+            report_times_s[:] = 0.5 / others_per_s, 1 / others_per_s, reports.busy_share / reports.frames_per_s
         counts = (outcome_counts, label_counts, wait_totals_s)
         # Ctrl-C cannot interrupt a kernel, so the kernel returns to Python at intervals.
         for pause_s in *np.arange(0, until_s, _FRAMES_PER_KERNEL_CALL * gaps_s.mean() / n_devices)[1:], np.inf:

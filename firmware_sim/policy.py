@@ -1,7 +1,7 @@
 """What a device sends and how often, and whether that fits its link."""
 
 from bisect import bisect
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -13,7 +13,7 @@ from bitfleet._edge.inference.signal import MAX_WINDOWS
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.frames import Frame, FrameKind, pack_frame
 from bitfleet._firmware_sim import defaults
-from bitfleet._firmware_sim.links import DAY_S, LINKS, Load, RadioLink
+from bitfleet._firmware_sim.links import DAY_S, LINKS, RadioLink
 
 FRAME_KINDS = {
     "raw": FrameKind.RAW,
@@ -101,10 +101,6 @@ class SendSchedule:
         """The kinds of frame that the model can make."""
         return [send for send, kind in FRAME_KINDS.items() if kind in dict(self.codec.digests.keys())]
 
-    @cached_property
-    def report_load(self) -> Load:
-        return self.link.load([11], DAY_S)
-
     def frame(self, kind: FrameKind, body: bytes, windows: int, spacing_s: float) -> Frame:
         """A frame whose sequence number, boot count and age are still to be set."""
         spacing_implied = windows == 1 or (spacing_s == self.hop_s and self.model.encoder.signal.rate_hz)
@@ -176,6 +172,15 @@ def _plain_body_bytes(codec: PayloadCodec, send: str) -> tuple[int, int]:
     kind = codec.code_kind if send == "compact" else FRAME_KINDS[send]
     one, two = (len(codec.write(kind, silence[:count])[1]) for count in (1, 2))
     return one, two - one
+
+
+def fitted_schedule(model: Model, policy: Policy, link: RadioLink) -> SendSchedule:
+    """A schedule that measures the same windows as the policy, in as many frames as the link needs."""
+    schedule = SendSchedule(model, policy, link)
+    if (windows := max(1, schedule.max_windows(schedule.send))) == policy.per_frame:
+        return schedule
+    period_s = policy.period_s and policy.period_s * windows / policy.per_frame
+    return SendSchedule(model, replace(policy, per_frame=windows, period_s=period_s), link)
 
 
 @lru_cache(maxsize=16)

@@ -17,7 +17,7 @@ class SampleBuffer:
     def __init__(self, n_channels: int) -> None:
         self.count = 0
         """How many samples the sensor has taken, with any that were missed."""
-        self._rows: Floats = np.empty((0, n_channels))
+        self._rows = np.empty((0, n_channels))
         self._used, self._sample_shape = 0, (n_channels,)
 
     def extend(self, samples: ArrayLike, keep: int) -> None:
@@ -31,8 +31,8 @@ class SampleBuffer:
         length = 1 if is_sound_sample else len(block := self._checked(block))
         if self._used + length > len(self._rows):
             kept = self._rows[max(0, self._used - keep) : self._used]
-            self._rows = np.concatenate([kept, np.empty((length + _SPARE_SAMPLES, *self._sample_shape))])
-            self._used = len(kept)
+            self._rows, self._used = np.empty((len(kept) + length + _SPARE_SAMPLES, *self._sample_shape)), len(kept)
+            self._rows[: len(kept)] = kept
         self._rows[self._used if is_sound_sample else slice(self._used, self._used + length)] = block
         self._used += length
         self.count += length

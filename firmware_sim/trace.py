@@ -13,9 +13,10 @@ from bitfleet._edge.arrays import Floats, Ints
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.evaluation.dataset import Dataset
 from bitfleet._edge.link.frames import FrameKind, parse_frame
-from bitfleet._firmware_sim.device import Device, SentFrame
-from bitfleet._firmware_sim.fleet import replay_order, true_classes
-from bitfleet._firmware_sim.hardware import Battery, Hardware
+from bitfleet._firmware_sim.connection import SentFrame
+from bitfleet._firmware_sim.device import Device
+from bitfleet._firmware_sim.fleet import FleetSpec, replay_order, true_classes
+from bitfleet._firmware_sim.hardware import Battery
 from bitfleet._firmware_sim.links import Load, RadioLink
 from bitfleet._firmware_sim.policy import SendSchedule
 
@@ -77,13 +78,13 @@ class Trace:
         return np.array([self.link.busy_s(size) for size in self.sizes.tolist()])
 
 
-def record_trace(schedule: SendSchedule, hardware: Hardware, dataset: Dataset, seed: int) -> Trace:
+def record_trace(schedule: SendSchedule, fleet: FleetSpec, dataset: Dataset) -> Trace:
     """Run one device over the recordings, so that it measures each of the chosen windows equally often."""
     order, per_frame = _choose_windows(schedule, len(dataset)), schedule.policy.per_frame
     # Drift is applied to the fleet later, so this device has an exact clock.
-    ideal = replace(hardware, drift_ppm=0)
+    ideal = replace(fleet.hardware, drift_ppm=0)
     frames: list[SentFrame] = []
-    device = Device(schedule.model, frames.append, schedule.policy, schedule.link, ideal, seed=seed)
+    device = Device(schedule.model, frames.append, schedule.policy, schedule.link, ideal, seed=fleet.seed)
     ends_s, target_windows = [device.due_s], 0
     # A trace of few frames would keep a fleet's devices in step, so short recordings are repeated.
     while len(frames) < _MIN_FRAMES and target_windows < _MAX_WINDOWS:
@@ -96,7 +97,8 @@ def record_trace(schedule: SendSchedule, hardware: Hardware, dataset: Dataset, s
         raise BitfleetError("these devices reboot before they can fill a frame; lower reboots_per_day")
     device.flush()
     seconds = ends_s[-1] - ends_s[0]
-    load = schedule.link.load([len(sent.frame) for sent in frames], seconds).plus(schedule.report_load)
+    reports = fleet.report_load(schedule.link, seconds / len(frames))
+    load = schedule.link.load([len(sent.frame) for sent in frames], seconds).plus(reports)
     battery = replace(device.battery, sleep=0, radio=load.current_ma * seconds)
     battery.idle(seconds)
 
@@ -123,7 +125,7 @@ def record_trace(schedule: SendSchedule, hardware: Hardware, dataset: Dataset, s
         true_counts=np.array(true_counts),
         ages_s=np.array(ages_s),
         longest_spacing_s=float(np.diff(ends_s).max()),
-        reports=schedule.report_load,
+        reports=reports,
         battery=battery,
         measured=device.measured,
         dropped=+device.dropped,

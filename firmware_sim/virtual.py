@@ -12,9 +12,9 @@ from bitfleet._edge.evaluation.dataset import Dataset
 from bitfleet._edge.inference.model import Model
 from bitfleet._firmware_sim.defaults import FAIR_USE_S
 from bitfleet._firmware_sim.fleet import FleetSpec
-from bitfleet._firmware_sim.links import DAY_S, RadioLink
+from bitfleet._firmware_sim.links import DAY_S
 from bitfleet._firmware_sim.medium import COLLIDED, CROWDED_OUT, DELIVERED, LOST
-from bitfleet._firmware_sim.policy import FRAME_KINDS, Policy, SendSchedule
+from bitfleet._firmware_sim.policy import FRAME_KINDS, SendSchedule, fitted_schedule
 from bitfleet._firmware_sim.trace import Trace, record_trace
 
 CAPACITY_DELIVERY = 0.95
@@ -99,9 +99,9 @@ class FleetRun:
     """One run of a whole fleet with one kind of frame. A link that needs it gets fewer windows in each frame."""
 
     def __init__(self, model: Model, dataset: Dataset, fleet: FleetSpec) -> None:
-        schedules = [(_fit_to_link(model, fleet.policy, link), count) for link, count in fleet.groups()]
+        schedules = [(fitted_schedule(model, fleet.policy, link), count) for link, count in fleet.groups()]
         self.schedule, self._fleet = schedules[0][0], fleet
-        traces = [(record_trace(schedule, fleet.hardware, dataset, fleet.seed), count) for schedule, count in schedules]
+        traces = [(record_trace(schedule, fleet, dataset), count) for schedule, count in schedules]
         frames = sum(count * fleet.seconds / trace.gaps_s.mean() for trace, count in traces)
         if frames > MAX_FRAMES:
             raise BitfleetError(
@@ -176,16 +176,6 @@ def _notes(run: FleetRun, schedule: SendSchedule, fleet: FleetSpec) -> Iterator[
         yield "The gateway's capacity counts only airtime. A real gateway also limits its number of connections."
     if not schedule.model.encoder.signal.rate_hz:
         yield "The model has no sample rate, so one window per second is assumed; --period changes that."
-
-
-def _fit_to_link(model: Model, policy: Policy, link: RadioLink) -> SendSchedule:
-    """A schedule that measures the same windows as the policy, in as many frames as the link needs."""
-    schedule = SendSchedule(model, policy, link)
-    windows = schedule.max_windows(schedule.send)
-    if windows == policy.per_frame:
-        return schedule
-    period_s = policy.period_s and policy.period_s * windows / policy.per_frame
-    return SendSchedule(model, replace(policy, per_frame=windows, period_s=period_s), link)
 
 
 def _replay(trace: Trace, devices: int, fleet: FleetSpec, random: np.random.Generator) -> _LinkReplay:

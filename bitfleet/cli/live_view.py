@@ -1,6 +1,6 @@
 """Show a live fleet's progress: as a table in a terminal, and as plain lines anywhere else."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from rich import box
 from rich.columns import Columns
@@ -9,7 +9,8 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
-from bitfleet._firmware_sim.live import LiveDeviceStats, LiveFleet, LiveResult
+from bitfleet._firmware_sim.live import LiveFleet
+from bitfleet._firmware_sim.live_result import LiveDeviceStats, LiveResult
 from bitfleet.cli.output import console, printable, say
 from bitfleet.reports.fleet_table import number, percent
 
@@ -42,9 +43,23 @@ def summary(result: LiveResult) -> list[str]:
             f"The frames took {result.sent_bytes:,} bytes, headers included, for {result.raw_bytes:,} bytes of "
             f"samples: a ratio of 1 to {number(result.raw_bytes / result.sent_bytes)}."
         )
+    if result.versions:
+        lines += _downlink_lines(result)
     if result.late_s > 1:
         lines.append(f"This machine fell up to {result.late_s:.1f} s behind the fleet, so some frames were sent late.")
     return lines
+
+
+def _downlink_lines(result: LiveResult) -> Iterator[str]:
+    commands = ", ".join(f"{count:,} {name}" for name, count in result.commands.items())
+    received = f"{result.downlinks:,} downlinks ({commands})" if commands else "no downlinks"
+    lost = f"; {result.lost_downlinks:,} were lost on the way" if result.lost_downlinks else ""
+    yield f"The devices sent {result.reports:,} reports and uploads, and received {received}{lost}."
+    versions = ", ".join(f"{count:,} on {version}" for version, count in result.versions.items())
+    on_trial = f" Of those, {result.on_trial:,} are still on trial." if result.on_trial else ""
+    yield f"They ended with {versions}.{on_trial}"
+    if result.one_way:
+        yield f"{result.one_way:,} devices took no downlinks, since their link is too thin."
 
 
 class ProgressPrinter:

@@ -25,7 +25,7 @@ def simulate(
 ) -> None:
     """Replay recordings on a fleet of emulated devices, in virtual time or live into a gateway."""
     from bitfleet import simulation
-    from bitfleet._firmware_sim.live import LiveResult
+    from bitfleet._firmware_sim.live_result import LiveResult
     from bitfleet.cli.live_view import ProgressPrinter, summary
 
     options["constants"] = parse_constants(options["constants"])

@@ -28,6 +28,7 @@ class FleetKeywords(TypedDict, total=False):
             repeated=True,
         ),
     ]
+    one_way: Annotated[bool | None, Help("Fleet", None, "The devices send no reports, and take no downlinks.")]
     seed: Annotated[int | None, Help("Fleet", "N", f"The same seed gives the same result. Default: {defaults.SEED}.")]
 
 

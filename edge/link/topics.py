@@ -151,6 +151,10 @@ class Topics:
         return self._every("up")
 
     @property
+    def all_downlinks(self) -> str:
+        return self._every("down")
+
+    @property
     def all_forwarded_frames(self) -> str:
         return self._every("frame")
 

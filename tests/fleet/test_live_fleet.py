@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from brokers import wait_until
 from fleets import recordings, small_model
-from models import random_tables
+from models import random_model, random_tables
 
 import bitfleet
 from bitfleet._edge.blob import save
@@ -61,9 +61,9 @@ def test_results_count_after_the_gateway_has_learnt_new_classes(model, broker, t
 
 
 def test_of_several_models_that_answer_the_one_with_the_simulated_classes_is_scored_once_for_each_frame():
-    board = Scoreboard(("idle", "walk", "limp"), ("idle", "walk"), timeout_s=5)
-    for seq, truth in enumerate([2, 1]):
-        board.expect("a", pack_frame(Frame(FrameKind.BITS, 1, seq, b"0")), np.array([truth]), 0)
+    board, own = Scoreboard(timeout_s=5), random_model(classes=("idle", "walk"))
+    for seq, truth in enumerate(["limp", "walk"]):
+        board.expect("a", pack_frame(Frame(FrameKind.BITS, 1, seq, b"0")), own, [truth], 0)
 
     def add(model, seq, label):
         return board.add(json.dumps({"device": "a", "model": model, "boot": 0, "seq": seq, "label": label}).encode(), 1)
@@ -85,7 +85,7 @@ def test_only_the_frames_that_survive_the_link_reach_the_broker(model, broker, m
     monkeypatch.setattr("bitfleet._firmware_sim.live._RESULT_TIMEOUT_S", 0.1)
     options = {"link": "lora-us915-sf7", "devices": 100, "period": 7, "seconds": 1, "constants": {"channels": 1}}
     with broker.listen("bitfleet/+/up") as messages:
-        result = bitfleet.simulate(model, recordings(model), broker=broker.url, **options)
+        result = bitfleet.simulate(model, recordings(model), broker=broker.url, one_way=True, **options)
         wait_until(lambda: len(messages) == result.delivered)
     assert 0 < result.delivered < result.sent / 2
     assert (result.classified, result.accuracy) == (0, None)
@@ -93,7 +93,8 @@ def test_only_the_frames_that_survive_the_link_reach_the_broker(model, broker, m
 
 def test_devices_share_a_serial_port(model):
     (reader, writer), received = pty.openpty(), bytearray()
-    result = bitfleet.simulate(model, recordings(model), serial=os.ttyname(writer), devices=3, period=0.1, seconds=0.29)
+    options = {"devices": 3, "period": 0.1, "seconds": 0.29, "one_way": True}
+    result = bitfleet.simulate(model, recordings(model), serial=os.ttyname(writer), **options)
     wait_until(lambda: received.extend(os.read(reader, 4096)) or received.count(0) == 2 * result.delivered)
     os.close(reader), os.close(writer)
     envelopes = list(Unwrapper().feed(bytes(received)))

@@ -27,7 +27,7 @@ def files(model, tmp_path_factory):
 
 @pytest.mark.parametrize(("devices", "channels"), [(1000, 8), (5000, 8), (400, 1)])
 def test_collisions_are_within_two_percent_of_pure_aloha(simulate, devices, channels):
-    options = {"link": "lora-eu868-sf10", "period": 300, "constants": {"channels": channels}}
+    options = {"link": "lora-eu868-sf10", "period": 300, "one_way": True, "constants": {"channels": channels}}
     result = simulate(devices=devices, hours=30_000 / devices, **options)
     survival = math.exp(-2 * (devices - 1) * 0.370688 / 300 / channels)
     assert result.airtime_ms == pytest.approx(370.688)
@@ -82,7 +82,7 @@ def test_latency_counts_the_wait_for_a_full_frame(simulate):
 
 
 def test_an_overloaded_plain_link_carries_its_rate_and_no_more(simulate):
-    result = simulate(link="plain", devices=128, constants={"rate_bps": 7200})
+    result = simulate(link="plain", devices=128, one_way=True, constants={"rate_bps": 7200})
     assert result.delivered == pytest.approx(3600 * 100, rel=0.01)
     assert result.crowded_out == result.sent - result.delivered
     assert result.capacity == int(64 / 0.95)
