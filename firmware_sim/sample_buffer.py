@@ -17,13 +17,13 @@ class SampleBuffer:
     def __init__(self, n_channels: int) -> None:
         self.count = 0
         """How many samples the sensor has taken, with any that were missed."""
-        self._rows = np.empty((0, n_channels))
+        self._rows: Floats = np.empty((0, n_channels))
         self._used, self._sample_shape = 0, (n_channels,)
 
     def extend(self, samples: ArrayLike, keep: int) -> None:
         """Add a sample or a block. At least `keep` of the samples before it stay available."""
         try:
-            block = np.asarray(samples, np.float64)
+            block: Floats = np.asarray(samples, np.float64)
         except (TypeError, ValueError) as error:
             raise BitfleetError(f"samples must be an array of numbers: {error}") from None
         # For one sample, Python's sum is several times quicker than any check in numpy.

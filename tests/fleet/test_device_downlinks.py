@@ -3,7 +3,6 @@
 import os
 import pty
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -202,7 +201,9 @@ def test_no_window_or_frame_spans_samples_that_were_missed(model):
     device.feed(windows[:2].reshape(-1, 3)[:40])
     device.skip(100)
     device.feed(windows[2:].reshape(-1, 3))
-    assert [parse_frame(each.frame).body for each in sent] == [model.encode(windows[rows]).tobytes() for rows in ([0], [2, 3])]
+    assert [parse_frame(each.frame).body for each in sent] == [
+        model.encode(windows[rows]).tobytes() for rows in ([0], [2, 3])
+    ]
     assert sent[1].ends_s == pytest.approx([172 / 50, 204 / 50])
 
 
@@ -226,7 +227,9 @@ def test_a_device_takes_a_model_over_a_serial_line(model, longer):
         with suppress(BlockingIOError):
             for address, frame in unwrapper.feed(os.read(line, 65_536)):
                 downlink = peer.answer(frame)
-                os.write(line, wrap(address, frame) + (wrap("b", downlink) + wrap(address, downlink) if downlink else b""))
+                os.write(
+                    line, wrap(address, frame) + (wrap("b", downlink) + wrap(address, downlink) if downlink else b"")
+                )
         return device.model is not model and peer.report.phase == Phase.IDLE
 
     with bitfleet.serial_carrier(os.ttyname(port)) as transport:
@@ -240,7 +243,11 @@ def test_a_device_takes_downlinks_after_the_broker_has_restarted(model, broker):
         device = bitfleet.Device(model, transport.connect("pi"))
         broker.restart()
         downlink = pack_downlink(device.management.report.generation, Set(DeviceSettings(per_frame=7)))
-        wait_until(lambda: broker.publish("bitfleet/pi/down", downlink) or device.feed([0, 0, 0]) or device.policy.per_frame == 7)
+        wait_until(
+            lambda: (
+                broker.publish("bitfleet/pi/down", downlink) or device.feed([0, 0, 0]) or device.policy.per_frame == 7
+            )
+        )
 
 
 @contextmanager
