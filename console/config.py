@@ -59,7 +59,7 @@ class Config:
 
     def __post_init__(self) -> None:
         self.address()  # this call and the next validate their settings
-        if not [Topics(prefix) for prefix in self.prefix]:
+        if not self.topics:
             raise BitfleetError("prefix is empty, so no gateway would be heard")
         if self.url and not _is_origin(self.url):
             raise BitfleetError('url must be an address with no path, such as "https://console.example"')
@@ -93,6 +93,11 @@ class Config:
             models=base.models if models is None else Path(models),
             prefix=((prefix,) if isinstance(prefix, str) else tuple(prefix)) or base.prefix,
         )
+
+    @property
+    def topics(self) -> dict[str, Topics]:
+        """Each prefix's topics, by what the names of its devices and gateways start with, since names may repeat."""
+        return {f"{prefix}/" if number else "": Topics(prefix) for number, prefix in enumerate(self.prefix)}
 
     def address(self) -> tuple[str, int]:
         """The host and the port to listen on. Without a host, that is loopback."""

@@ -8,12 +8,13 @@ from sqlalchemy import select
 
 from bitfleet._console.codes import Reference
 from bitfleet._console.history.windows import RESERVED_LABELS
-from bitfleet._console.payloads import State, Status
+from bitfleet._console.payloads import State, Status, restore_status, status_fields
 from bitfleet._console.store import tables
 from bitfleet._console.store.writes import Writes
 from bitfleet._edge.errors import BitfleetError
 
 _MAX_SERIES = _MAX_DEVICES = _MAX_LABELS = _MAX_GATEWAYS = 100_000
+_SAVED_DEVICE_FIELDS = "is_removed", "wished_windows"
 _SAVED_SERIES_FIELDS = "version", "episode", "is_excused", "odd_totals", "odd_codes", "odd_codes_since"
 
 
@@ -52,6 +53,11 @@ class Device:
     status: Status = field(default_factory=Status)
     is_removed: bool = False  # its gateway has forgotten it, so only its history is left
     series: dict[str, Series] = field(default_factory=dict)  # by model
+    wished_windows: int = 0  # of samples, which are to be fetched as soon as it is in an episode
+
+    @property
+    def is_in_episode(self) -> bool:
+        return any(series.episode is not None for series in self.series.values())
 
     def series_of(self, model: str | None) -> Series:
         """Its series under a model: by default the first that has a state."""
@@ -77,7 +83,7 @@ class Fleet:
             self.gateways: dict[str, GatewayStatus] = {row.name: GatewayStatus(**row.fields) for row in gateways}
             self.labels = {row.name: row.id for row in connection.execute(select(tables.labels))}
             by_id = {
-                row.id: Device(row.id, row.name, Status(**row.fields["status"]), row.fields["is_removed"])
+                row.id: Device(row.id, row.name, restore_status(row.fields.pop("status")), **row.fields)
                 for row in connection.execute(select(tables.devices))
             }
             self.series: dict[int, tuple[Device, Series]] = {}
@@ -131,7 +137,8 @@ class Fleet:
         return self.gateways.get(device.status.gateway) or _ALWAYS_ONLINE
 
     def save_device(self, device: Device) -> None:
-        fields = {"status": asdict(device.status), "is_removed": device.is_removed}
+        fields = {name: getattr(device, name) for name in _SAVED_DEVICE_FIELDS}
+        fields["status"] = status_fields(device.status)
         self._writes.put(tables.devices, id=device.id, name=device.name, fields=fields)
 
     def save_series(self, device: Device, series: Series) -> None:

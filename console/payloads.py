@@ -1,24 +1,28 @@
-"""Reads the payloads of docs/topics.md. Any client may have written one, so a bad value raises one of `MALFORMED`.
+"""Reads the payloads of docs/topics.md. Any client may have written one, so a bad value raises an error.
 
-The fields that release 0.1.0 did not publish may be absent.
+That is one of `progress.MALFORMED`. The fields that release 0.1.0 did not publish may be absent.
 """
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
+
+import orjson
 
 from bitfleet._console.history import windows
 from bitfleet._console.history.days import END_OF_TIME
+from bitfleet._edge.link.device_facts import DeviceFacts, read_facts
 
 Fields: TypeAlias = dict[str, Any]
 
-MALFORMED = ValueError, TypeError, LookupError, OverflowError
 _VERSION = re.compile("([0-9a-f]{8})?")
 _MAX_TEXT = 500
 _MAX_CODE_BYTES = 512  # a longer code is left out, since comparing such codes would take too much memory
 _MAX_HEARTBEAT_S = 7 * 86_400
 _MAX_SCORE = windows.NO_SCORE - 1
+_SHARED_FACTS = "firmware", "model_version", "settings", "wanted", "bounds", "needs_cable", "downlinks", "models"
 
 
 @dataclass(slots=True)
@@ -37,6 +41,8 @@ class Status:
     reboots: int = 0
     interval_s: float = 0.0
     heartbeat_s: int = 0
+    facts: DeviceFacts = read_facts({})  # noqa: RUF009 (it is immutable)
+    """Like devices share one object, so it has no battery and no interval."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +97,47 @@ def read_status(fields: Fields) -> Status:
         reboots=int(number(fields.get("reboots", 0))),
         interval_s=number(fields.get("interval_s") or 0),
         heartbeat_s=min(int(number(fields.get("heartbeat_s") or 0)), _MAX_HEARTBEAT_S),
+        facts=shared_facts(fields),
     )
+
+
+def shared_facts(fields: Fields) -> DeviceFacts:
+    return _read_shared(orjson.dumps({key: fields.get(key) for key in _SHARED_FACTS}))
+
+
+@lru_cache(1024)
+def _read_shared(serialised: bytes) -> DeviceFacts:
+    facts = read_facts(orjson.loads(serialised))
+    bounds = {
+        name: list(map(text, limits)) if name == "send" else [number(limits[0]), number(limits[1])]
+        for name, limits in facts.bounds.items()
+    }
+    if link := facts.downlinks:
+        for value in link.max_bytes, link.per_day or 0, link.duty_s:
+            number(value)
+    return facts._replace(
+        firmware=facts.firmware and text(facts.firmware),
+        model_version=facts.model_version and text(facts.model_version),
+        settings=_read_settings(facts.settings),
+        wanted=_read_settings(facts.wanted),
+        bounds=bounds,
+    )
+
+
+def _read_settings(fields: Fields) -> Fields:
+    return {name: (text if name in ("send", "model_version") else number)(value) for name, value in fields.items()}
+
+
+def status_fields(status: Status) -> Fields:
+    """A status as the store keeps it and the API gives it."""
+    facts = {key: getattr(status.facts, key) for key in _SHARED_FACTS}
+    facts["downlinks"] = status.facts.downlinks and status.facts.downlinks._asdict()
+    return {name: getattr(status, name) for name in Status.__slots__ if name != "facts"} | facts
+
+
+def restore_status(fields: Fields) -> Status:
+    """The inverse of `status_fields`."""
+    return Status(**{name: fields[name] for name in fields.keys() - _SHARED_FACTS}, facts=shared_facts(fields))
 
 
 def read_state(fields: Fields) -> State:

@@ -1,9 +1,9 @@
-"""Applies the gateways' messages to the fleet, the history and the alarms. It has no socket and no clock.
+"""Applies the gateways' messages to the fleet, its history, alarms and orders. It has no socket and no clock.
 
 After a crash the broker delivers some messages again, so applying one twice must do no harm.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -11,9 +11,12 @@ from bitfleet._console import payloads
 from bitfleet._console.alarms.tracker import Alarms
 from bitfleet._console.fleet import Device, Fleet, Series
 from bitfleet._console.history import windows
+from bitfleet._console.orders.desk import OrderDesk
 from bitfleet._console.payloads import Result, State, Status
+from bitfleet._console.samples.stored import add_sample
 from bitfleet._console.store import tables
 from bitfleet._console.store.writes import Writes
+from bitfleet._edge.link.progress import MALFORMED, read_sample
 from bitfleet._edge.link.serialisation import unpack
 from bitfleet._edge.link.topics import DeviceTopic, Topics
 from bitfleet._edge.service.incidents import IncidentLog
@@ -23,21 +26,26 @@ _CONTRARY_WINDOWS = 5  # it takes this many more against than for, to change whe
 
 
 class Recorder:
-    """Devices and gateways under any prefix but the first are named with their prefix, since names may repeat."""
-
     def __init__(
-        self, prefixes: Sequence[str], writes: Writes, fleet: Fleet, alarms: Alarms, incidents: IncidentLog
+        self,
+        prefixes: Mapping[str, Topics],
+        writes: Writes,
+        fleet: Fleet,
+        alarms: Alarms,
+        orders: OrderDesk,
+        incidents: IncidentLog,
     ) -> None:
+        """`prefixes` is as `Config.topics` gives it."""
         self._writes, self._fleet, self._alarms, self._incidents = writes, fleet, alarms, incidents
-        self._topics = [(Topics(prefix), f"{prefix}/" if number else "") for number, prefix in enumerate(prefixes)]
-        self.filters: list[str] = []
-        for topics, _ in self._topics:
+        self._prefixes, self._orders = prefixes, orders
+        self.filters = list(orders.filters)
+        for topics in prefixes.values():
             self.filters += topics.all_gateway_statuses, topics.all_statuses, topics.all_states
-            self.filters += topics.all_events, topics.all_results
+            self.filters += topics.all_events, topics.all_results, topics.all_samples()
 
     def receive(self, topic: str, payload: bytes, now: float, *, retained: bool = False) -> None:
         try:
-            for topics, qualifier in self._topics:
+            for qualifier, topics in self._prefixes.items():
                 if parsed := topics.parse_device(topic):
                     self._receive(payloads.text(qualifier + parsed.device), qualifier, parsed, payload, now, retained)
                     return
@@ -48,7 +56,11 @@ class Recorder:
                     else:
                         self._fleet.remove_gateway(name)
                     return
-        except payloads.MALFORMED as error:
+                if sample := read_sample(topics, topic, payload):
+                    add_sample(self._writes, self._fleet, payloads.text(qualifier + sample.device), sample)
+                    return
+            self._orders.receive(topic, payload)
+        except MALFORMED as error:
             self._incidents.incident("bad_message", f"ignored the message on {topic!r}: {error!r}")
 
     def review(self, device: Device, at: float, now: float) -> None:
@@ -161,7 +173,7 @@ def _battery_step(status: Status) -> float | None:
 
 
 def _setup(status: Status) -> tuple[object, ...]:
-    return status.gateway, status.via, status.heartbeat_s
+    return status.gateway, status.via, status.heartbeat_s, status.facts
 
 
 def _resembles_normal(series: Series, encoder: int, code: bytes) -> bool:

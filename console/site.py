@@ -13,6 +13,7 @@ from bitfleet._console.alarms.tracker import Alarms
 from bitfleet._console.config import Config
 from bitfleet._console.fleet import Fleet
 from bitfleet._console.history.days import Calendar
+from bitfleet._console.orders.desk import OrderDesk
 from bitfleet._console.recorder import Recorder
 from bitfleet._console.store.database import Database
 from bitfleet._console.store.writes import Writes
@@ -34,7 +35,8 @@ class Site:
         self.lock, self.fleet = writes.lock, Fleet(writes)
         self.delivery = Delivery(writes, targets, self.incidents)
         self.alarms = Alarms(writes, self.fleet, Digests(writes, self.calendar, config.url, self.delivery.send), now)
-        self.recorder = Recorder(config.prefix, writes, self.fleet, self.alarms, self.incidents)
+        self.orders = OrderDesk(config.topics, self.lock)
+        self.recorder = Recorder(config.topics, writes, self.fleet, self.alarms, self.orders, self.incidents)
         self.annotations = Annotations(writes, self.fleet, self.recorder)
         self.models = Models(config.models, writes, self.fleet)
 
@@ -47,7 +49,8 @@ class Site:
 
     def tick(self, now: float) -> None:
         with self.lock:
-            self.alarms.tick(self.problems, now)
+            removed = self.alarms.watched("rollout") if self.orders.is_settled(now) else []
+            self.alarms.tick({"console": self.problems, "rollout": dict.fromkeys(removed) | self.orders.halted()}, now)
 
     def save_statuses(self) -> None:
         """Queue the counters and times that are not worth a write of their own."""

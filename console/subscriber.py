@@ -1,14 +1,20 @@
-"""The loop that reads the broker. A message is acknowledged only after the commit that stores it.
+"""The loop that reads the broker, and sends it orders. A message is acknowledged only after the commit that stores it.
 
 Commits are `commit_s` apart, to spare an SD card, unless the broker would stop sending for want of acknowledgements.
 While commits fail nothing is acknowledged, so the broker keeps what follows.
 """
 
+import math
 import select
 import threading
 import time
 from collections.abc import Callable
 
+from paho.mqtt.client import Client
+from paho.mqtt.properties import Properties
+from paho.mqtt.reasoncodes import ReasonCode
+
+from bitfleet._console.orders.desk import Outgoing
 from bitfleet._console.site import STORE, Site
 from bitfleet._console.store.database import StoreError
 from bitfleet._edge.link.broker import Broker
@@ -21,12 +27,34 @@ _BUSY_MESSAGES, _MAX_MESSAGES = 2000, 20_000  # uncommitted; some brokers, and Q
 _BACKLOG_S, _BACKLOG_MESSAGES = 0.05, 10
 
 
+class _OrderingSession(Session):
+    """Orders go over the subscription's own connection, since a listener may allow only one for each login."""
+
+    def on_connect(self, client: Client, session_present: bool, properties: Properties) -> None:
+        super().on_connect(client, session_present, properties)
+        self._sent: dict[int, Outgoing] = {}  # by packet id
+
+    def send(self, outgoing: Outgoing) -> None:
+        """Call this again until the order is settled."""
+        if not (self.ready and self.client):
+            outgoing.settle("the console cannot reach its broker, so the order may not have been given")
+        elif not self.may_retain:
+            outgoing.settle("the broker does not retain messages, which orders need")
+        elif not outgoing.is_sent:
+            self._sent[self.client.publish(outgoing.topic, outgoing.payload, qos=1, retain=True).mid] = outgoing
+            outgoing.is_sent = True
+
+    def on_publish(self, _client: Client, _userdata: object, mid: int, reason: ReasonCode, _properties: object) -> None:
+        if (outgoing := self._sent.pop(mid, None)) and reason.is_failure:
+            outgoing.refuse(f"refused the order ({reason})")
+
+
 class Subscriber:
     def __init__(self, site: Site, broker: Broker, online: threading.Event) -> None:
         self._site, self._commit_s = site, site.config.commit_s
         # The session belongs to the store, so that a console resumes where its store left off.
         endpoint = Endpoint(broker, site.config.broker.protocol, f"bitfleet-console-{site.id}")
-        self._session = Session(endpoint, "results", site.recorder.filters, site.incidents, lambda: None)
+        self._session = _OrderingSession(endpoint, "results", site.recorder.filters, site.incidents, lambda: None)
         self._online = online
         self.ticked_at = time.monotonic()
         self._acknowledgements: list[Callable[[], None]] = []
@@ -47,6 +75,9 @@ class Subscriber:
         session, site = self._session, self._site
         if not session.client:
             session.poll_connect(time.monotonic())
+        with site.lock:
+            for outgoing in site.orders.outbox:
+                session.send(outgoing)
         session.flush()
         sockets = [session.socket()] if session.client and self._uncommitted < _MAX_MESSAGES else []
         wait_s = min(_TICK_S, self._commit_s) if session.client else _BACKLOG_S
@@ -63,6 +94,7 @@ class Subscriber:
             session.tick(now)
             site.incidents.tick(now)
             site.tick(time.time())
+        site.orders.connected_at = min(site.orders.connected_at, time.time()) if session.ready else math.inf
         (self._online.set if session.ready else self._online.clear)()
         if self._is_commit_due(now - self._committed_at):
             self._commit()

@@ -1,4 +1,4 @@
-"""The slow work, on a thread of its own: merging the journal, pruning, summarising episodes and comparing devices."""
+"""The slow work, on a thread of its own: merging, pruning, episodes, comparisons and wishes for samples."""
 
 import logging
 import threading
@@ -14,11 +14,13 @@ from bitfleet._console.history.blocks import journal_size, merge_journal
 from bitfleet._console.history.days import HOUR_S
 from bitfleet._console.history.reader import History
 from bitfleet._console.history.retention import prune
+from bitfleet._console.orders.giving import grant_wishes
 from bitfleet._console.site import UPKEEP, Site
 from bitfleet._console.store.database import StoreError
 from bitfleet._console.teaching.episodes import summarise_episodes
+from bitfleet._edge.errors import BitfleetError
 
-_PERIOD_S, _RETRY_S = 1.0, 5.0
+_PERIOD_S, _RETRY_S, _WISH_RETRY_S = 1.0, 5.0, 60.0
 # Every reader goes through the whole journal, so it is merged at this size, or else once an hour.
 _JOURNAL_WINDOWS, _JOURNAL_ROWS = 100_000, 1000
 _JOURNAL_WINDOWS_PER_MB = 2000  # keeps the journal to about a twentieth of a small store
@@ -31,6 +33,7 @@ class Upkeep:
         self._max_windows = min(_JOURNAL_WINDOWS, round(_JOURNAL_WINDOWS_PER_MB * site.config.keep.megabytes))
         self._due: list[tuple[Device, Series, float]] = []
         self._is_committed: Callable[[], bool] = lambda: True
+        self._wish_failed_at = 0.0
 
     def run(self, stopping: threading.Event) -> None:
         incidents = self._site.incidents
@@ -55,6 +58,7 @@ class Upkeep:
             self.merge(now)
         summarise_episodes(site.database, now)
         self._compare(now)
+        self._grant_wishes(now)
 
     def merge(self, now: float) -> None:
         """Merge all that the journal holds, and prune."""
@@ -67,6 +71,14 @@ class Upkeep:
         finally:  # on a full disk, this may be what makes room for the next attempt
             prune(site.database, site.config.keep, now)
         self._merged_at = time.monotonic()
+
+    def _grant_wishes(self, now: float) -> None:
+        if abs(now - self._wish_failed_at) >= _WISH_RETRY_S:
+            try:
+                grant_wishes(self._site, now)
+            except BitfleetError as error:
+                self._wish_failed_at = now
+                self._site.incidents.incident("order_failed", f"cannot ask an unfamiliar device for samples: {error}")
 
     def _compare(self, now: float) -> None:
         """Compare a few devices with their past. They wait until the windows that made them due are in the store."""

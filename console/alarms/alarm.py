@@ -18,7 +18,7 @@ class Alarm:
     rule: int
     kind: str
     subject: str
-    """The name of a device or a gateway, or the part of the console that has a problem."""
+    """The name of a device or a gateway, a rollout's id, or the part of the console that has a problem."""
     text: str
     opened: float
     cleared: float | None = None

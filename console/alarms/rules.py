@@ -23,7 +23,9 @@ Seconds = Annotated[float, Between(0, 30 * 86_400)]
 class Rule:
     """These fields are the keys of a rule in the API."""
 
-    kind: Literal["label", "unfamiliar", "problem", "silence", "battery", "totals", "codes", "gateway", "console"]
+    kind: Literal[
+        "label", "unfamiliar", "problem", "silence", "battery", "totals", "codes", "rollout", "gateway", "console"
+    ]
     devices: str = "*"
     label: str | None = None
     percent: Annotated[float, Between(0, 100)] = LOW_BATTERY
@@ -127,6 +129,7 @@ KINDS = {
     "battery": Kind("Low battery", "A device's battery falls to this level.", _battery),
     "totals": Kind("Unusual day", "Yesterday's totals depart from the device's usual days.", _totals, gather_s=15),
     "codes": Kind("Unlike its past", "A device's codes depart from its own earlier ones.", _codes, gather_s=15),
+    "rollout": Kind("Rollout stopped", "A rollout has stopped by itself, and waits for a decision."),
     "gateway": Kind("Gateway offline", "A gateway that serves devices has stopped, or lost its broker."),
     "console": Kind("Console problem", "The console cannot reach its broker, or cannot use its store."),
 }
@@ -138,6 +141,7 @@ DEFAULT_RULES = (
     Rule("battery"),
     Rule("totals"),
     Rule("codes"),
+    Rule("rollout"),
     Rule("gateway", after_s=30),
     Rule("console", after_s=30),
 )

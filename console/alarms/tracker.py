@@ -59,6 +59,10 @@ class Alarms:
     def open(self) -> list[Alarm]:
         return [alarm for alarm in self._active.values() if alarm.closed is None]
 
+    def watched(self, kind: str) -> list[str]:
+        """The subjects that have, or have lately had, this kind of trouble."""
+        return [name for rule, name in (*self._active, *self._pending) if self.rules[rule].kind == kind]
+
     # What people do
 
     def set_rule(self, number: int | None, rule: Rule, now: float) -> int:
@@ -98,8 +102,9 @@ class Alarms:
                     began = at or (text and KINDS[rule.kind].began(rule, device)) or now
                     self._observe(key, text, min(began, now), now)
 
-    def tick(self, console_problems: Mapping[str, str | None], now: float) -> None:
-        troubles = {"console": console_problems, "gateway": self._gateway_troubles()}
+    def tick(self, others: Mapping[str, Mapping[str, str | None]], now: float) -> None:
+        """`others` has the troubles that are not the fleet's, by kind and subject. None says that one has ended."""
+        troubles = {**others, "gateway": self._gateway_troubles()}
         for number, rule in self.rules.items():
             for subject, text in troubles.get(rule.kind, {}).items() if rule.enabled else ():
                 self._observe((number, subject), text if rule.matches(subject) else None, now, now)
@@ -121,9 +126,8 @@ class Alarms:
         if not all(status.online for status in gateways.values()):
             served.update(device.status.gateway for device in self._fleet.devices.values() if not device.is_removed)
         text = "The gateway is offline, so its devices are not heard"
-        watched = [name for rule, name in (*self._active, *self._pending) if self.rules[rule].kind == "gateway"]
         offline = [name for name, status in gateways.items() if served[name] and not status.online]
-        return dict.fromkeys(watched) | dict.fromkeys(offline, text)
+        return dict.fromkeys(self.watched("gateway")) | dict.fromkeys(offline, text)
 
     def _observe(self, key: _Key, text: str | None, at: float, now: float) -> None:
         if text is None and (trouble := self._pending.pop(key, None)) and self._is_ripe(key, trouble, at, now):

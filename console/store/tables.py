@@ -5,7 +5,20 @@ Times are Unix seconds, except in columns whose names end in `_ms`.
 
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, Column, Date, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Date,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)
 
 REVISION = "1"  # of the newest migration
 
@@ -106,4 +119,22 @@ candidates = Table(
     Column("model", Text),
     Column("fields", JSON),
     Column("blob", LargeBinary),
+)
+uploads = Table("uploads", metadata, _key("model", Text), Column("fields", JSON), Column("blob", LargeBinary))
+
+# Raw windows. Those of one `shape` can go in one file.
+samples = Table(
+    "samples",
+    metadata,
+    _key("id", Text),
+    Column("device", Text, index=True),
+    Column("series", Integer),
+    Column("time", Double),
+    Column("time_uncertain", Boolean),
+    Column("shape", Text),
+    Column("label", Text),
+    Column("fields", JSON),
+    Column("counts", LargeBinary),
+    # With this, samples are listed and counted without reading their counts.
+    Index("samples_by_age", "time", "id", "device", "series", "time_uncertain", "shape", "label"),
 )

@@ -48,11 +48,8 @@ class Annotations:
             fleet.series[number][1].normal = self._normal(number)
 
     def add(self, stretches: Sequence[Stretch], label: str | None, classes: Iterable[str]) -> int:
-        """Label stretches or, with no label, mark them as normal. Returns the number of windows that were kept.
-
-        A label that differs from one of `classes`, or from an earlier label, only in its case takes that spelling.
-        """
-        label = None if label is None else self._spelling(label, classes)
+        """Label stretches or, with no label, mark them as normal. Returns the number of windows that were kept."""
+        label = None if label is None else self.spelling(label, classes)
         with self._writes.lock:
             ids = [self._fleet.find(stretch.device).series_of(stretch.model).id for stretch in stretches]
         self._writes.commit()
@@ -85,7 +82,8 @@ class Annotations:
         if row.label is None:
             self._apply_marks(row.series)
 
-    def _spelling(self, label: str, classes: Iterable[str]) -> str:
+    def spelling(self, label: str, classes: Iterable[str]) -> str:
+        """A checked label. If it differs from one of `classes`, or an earlier one, only in its case, it is that one."""
         label = unicodedata.normalize("NFC", label).strip()
         with self._database.reading() as connection:
             known = [*classes, *filter(None, connection.scalars(select(annotations.c.label).distinct()))]

@@ -1,6 +1,6 @@
-"""The models in the gateway's folder: their versions, and the candidates that are taught from people's labels.
+"""The models in the gateway's folder: their versions, the candidates that are taught from labels, and uploads.
 
-A candidate stays in the store until it is made live, so no gateway can load it, and it publishes nothing.
+A candidate or an upload stays in the store until it is made live, so no gateway can load it, and it publishes nothing.
 """
 
 import tempfile
@@ -15,7 +15,8 @@ from typing import Any
 from sqlalchemy import delete, insert, select, update
 
 from bitfleet._console.fleet import Fleet, NotFoundError
-from bitfleet._console.store.tables import annotations, candidates, series
+from bitfleet._console.store.database import upsert
+from bitfleet._console.store.tables import annotations, candidates, series, uploads
 from bitfleet._console.store.writes import Writes
 from bitfleet._console.teaching.children import Children
 from bitfleet._console.teaching.examples import write_examples
@@ -78,6 +79,38 @@ class Models:
             report: dict[str, Any] | None = connection.scalar(select(candidates.c.fields).where(_is_candidate(name)))
         return report
 
+    def live_version(self, name: str) -> str | None:
+        current = name in self.files and self.files[name].current
+        return current["version"] if current else None
+
+    def upload(self, name: str, data: bytes) -> str:
+        """Keep a model that may be rolled out under this name, in place of an earlier upload. Returns its version."""
+        self._file(name)
+        self._acquire()
+        with self._working() as folder:
+            (file := folder / "upload.bfm").write_bytes(data)
+            try:
+                (fields,) = self._children.run("bitfleet", "models", "--json", file)["versions"]
+            except BitfleetError as error:
+                raise BitfleetError(f"that file cannot be used: {str(error).removeprefix(f'{file}: ')}") from None
+        fields |= {"name": name, "current": False, "served": False, "path": None}
+        with self._database.writing() as connection:
+            upsert(connection, uploads, [{"model": name, "fields": fields, "blob": data}])
+        return str(fields["version"])
+
+    def choices(self, name: str) -> list[dict[str, Any]]:
+        """The versions that can be rolled out: any upload, whose `path` is None, and then those in the folder."""
+        versions = self._file(name).versions
+        with self._database.reading() as connection:
+            uploaded = connection.scalars(select(uploads.c.fields).filter_by(model=name)).all()
+        return [each for each in uploaded if each["version"] not in (kept["version"] for kept in versions)] + versions
+
+    def staged(self, name: str, version: str) -> tuple[dict[str, Any], str | None]:
+        """One of `choices`, and the version that it would replace in the model's file."""
+        if not (found := [each for each in self.choices(name) if each["version"] == version]):
+            raise NotFoundError(f"the model {name} has no version {version}")
+        return found[0], None if (live := self.live_version(name)) == version else live
+
     def untaught(self, name: str) -> list[Any]:
         """The annotations that the live version can learn from and has not: each one's id, series, label and count."""
         if (current := self._file(name).current) is None:
@@ -111,10 +144,14 @@ class Models:
             connection.execute(delete(candidates).where(_is_candidate(name)))
 
     def make_live(self, name: str, version: str) -> None:
-        """Put the candidate, or an earlier version, in the model's file. The version that it replaces is kept."""
+        """Put the candidate, the upload or an earlier version in the model's file. What it replaces is kept."""
+        self.refresh()
         path = self._file(name).path
+        if version == self.live_version(name):
+            return
         with self._database.reading() as connection:
             row = connection.execute(select(candidates).where(_is_candidate(name))).first()
+            upload = connection.execute(select(uploads).filter_by(model=name)).first()
         self._acquire()
         with self._working() as folder:
             if row and row.fields["version"] == version:
@@ -122,6 +159,11 @@ class Models:
                 self._children.run(_WORKER, "install", folder / "candidate", path, row.fields["base"])
                 with self._database.writing() as connection:
                     connection.execute(update(candidates).filter_by(id=row.id).values(blob=None))
+            elif upload and upload.fields["version"] == version:
+                (folder / "upload").write_bytes(upload.blob)
+                self._children.run(_WORKER, "install", folder / "upload", path, "")
+                with self._database.writing() as connection:
+                    connection.execute(delete(uploads).filter_by(model=name))
             else:
                 self._children.run("bitfleet", "models", "--json", f"--use={version}", path)
         self.refresh()

@@ -79,7 +79,8 @@ def _changes(old: Model, new: Model, codes: Codes, devices: Ints, names: Array) 
 
 
 def install(candidate_file: Path, model_file: Path, base: str) -> None:
-    if versions.version_of(blob.read(model_file)[1]) != base:
+    """`base` is the version that the candidate was taught from, or is empty for an upload."""
+    if base and versions.version_of(blob.read(model_file)[1]) != base:
         raise BitfleetError("the live model has changed since this candidate was taught from it; teach again")
     versions.replace(model_file, candidate_file.read_bytes())
 

@@ -1,4 +1,4 @@
-"""The HTTP API, as docs/console-reference.md specifies it."""
+"""The HTTP API, as docs/console-reference.md specifies it. `updates` and `samples` have their own parts of it."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ from bitfleet._console.web.logins import Role
 from bitfleet._console.web.requests import Call, Route
 from bitfleet._edge.errors import BitfleetError
 
-_MAX_ITEMS, _MAX_COLUMNS = 1000, 2000
+_MAX_COLUMNS = 2000
 
 
 @dataclass(frozen=True)
@@ -51,10 +51,6 @@ class _NewLogin:
     role: Role = "viewer"
 
 
-def _limit(call: Call) -> int:
-    return int(call.number("limit", 100, 1, _MAX_ITEMS))
-
-
 def _status(call: Call) -> object:
     site = call.site
     with site.lock:
@@ -64,7 +60,7 @@ def _status(call: Call) -> object:
 
 
 def _devices(call: Call) -> object:
-    listed = list_fleet(call, int(call.number("offset", 0)), _limit(call))
+    listed = list_fleet(call, call.offset(), call.limit())
     return {"total": listed.total, "devices": listed.devices}
 
 
@@ -75,7 +71,7 @@ def _device(call: Call) -> object:
 
 
 def _events(call: Call) -> object:
-    return {"events": queries.events(call.site, call.device(), call.number("before", END_OF_TIME), _limit(call))}
+    return {"events": queries.events(call.site, call.device(), call.number("before", END_OF_TIME), call.limit())}
 
 
 def _timeline(call: Call) -> object:
@@ -100,7 +96,7 @@ def _history(call: Call) -> Response:
 
 
 def _alarms(call: Call) -> object:
-    return {"open": queries.open_alarms(call.site), "closed": queries.closed_alarms(call.site, _limit(call))}
+    return {"open": queries.open_alarms(call.site), "closed": queries.closed_alarms(call.site, call.limit())}
 
 
 def _acknowledge(call: Call) -> object:
@@ -172,7 +168,7 @@ ROUTES = [
     Route("PUT", "/api/rules/{id:int}", _set_rule),
     Route("DELETE", "/api/rules/{id:int}", _delete_rule),
     Route("GET", "/api/episodes", lambda call: {"groups": queries.episode_groups(call.site)}),
-    Route("GET", "/api/annotations", lambda call: {"annotations": queries.annotations(call.site, _limit(call))}),
+    Route("GET", "/api/annotations", lambda call: {"annotations": queries.annotations(call.site, call.limit())}),
     Route("POST", "/api/annotations", _annotate),
     Route("DELETE", "/api/annotations/{id:int}", lambda call: call.site.annotations.remove(call.path_id())),
     Route("GET", "/api/models", lambda call: {"models": queries.models(call.site)}),

@@ -10,7 +10,8 @@ from bitfleet._console.config import Config
 from bitfleet._console.web.addresses import is_own_host
 
 SAFE_METHODS = "GET", "HEAD"
-_MAX_BODY_BYTES = 1 << 17
+UPLOAD_PATH = "/api/models/upload"
+_MAX_BODY_BYTES, _MAX_UPLOAD_BYTES = 1 << 17, 1 << 22
 _MAX_HEAD_BYTES = 1 << 15
 _HEADERS = {
     # Bars take their lengths from style attributes. Nothing else may be inline, or come from elsewhere.
@@ -46,8 +47,9 @@ class Guard:
             return "The request's address and headers are too long.", 431
         if "transfer-encoding" in headers:
             return "A request must state its length.", 411
-        if int(headers.get("content-length", 0)) > _MAX_BODY_BYTES:
-            return f"A request may hold at most {_MAX_BODY_BYTES:,} bytes.", 413
+        limit = _MAX_UPLOAD_BYTES if scope["path"] == UPLOAD_PATH else _MAX_BODY_BYTES
+        if int(headers.get("content-length", 0)) > limit:
+            return f"This request may hold at most {limit:,} bytes.", 413
         if scope["method"] not in SAFE_METHODS and not self._is_same_origin(headers):
             return "Another site may not make this request.", 403
         return None

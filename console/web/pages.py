@@ -15,29 +15,27 @@ from bitfleet._console.fleet import Series
 from bitfleet._console.history import usual
 from bitfleet._console.history.days import DAY, END_OF_TIME
 from bitfleet._console.history.reader import Day, History
+from bitfleet._console.samples import stored
 from bitfleet._console.teaching.annotations import MAX_LABEL_LENGTH
 from bitfleet._console.teaching.episodes import MAX_LISTED
-from bitfleet._console.web import queries
+from bitfleet._console.web import order_list, queries
 from bitfleet._console.web.fleet_list import alarms_by_device, describe, list_fleet
 from bitfleet._console.web.rendering import render
 from bitfleet._console.web.requests import Call, Route
 from bitfleet._edge.errors import BitfleetError
 
-_PER_PAGE = 50
-_LISTED = 10
+PER_PAGE = 50
+_LISTED, _DEVICE_ORDERS = 10, 4
 _CHART_DAYS = 14
 _STALE_S = 2  # times such as "5 s ago" change by themselves
 
 
-def _is_quick(call: Call) -> bool:
-    return "x-quick" in call.request.headers
-
-
-def _live(page: Callable[[Call], Response]) -> Callable[[Call], Response]:
+def live(page: Callable[[Call], Response]) -> Callable[[Call], Response]:
     @wraps(page)
     def answer(call: Call) -> Response:
         is_teaching = (progress := call.site.models.progress) and not progress.error
-        tag = f'"{call.site.writes.revision}-{call.now if is_teaching else call.now // _STALE_S}"'
+        revision = call.site.writes.revision + call.site.orders.revision
+        tag = f'"{revision}-{call.now if is_teaching else call.now // _STALE_S}"'
         response = Response(status_code=304) if call.request.headers.get("if-none-match") == tag else page(call)
         response.headers["ETag"] = tag
         return response
@@ -45,16 +43,12 @@ def _live(page: Callable[[Call], Response]) -> Callable[[Call], Response]:
     return answer
 
 
-def _page_number(call: Call) -> int:
-    return int(call.number("page", 1, 1))
-
-
 def _fleet(call: Call) -> Response:
-    page = _page_number(call)
-    fleet = list_fleet(call, (page - 1) * _PER_PAGE, _PER_PAGE)
+    page = call.page()
+    fleet = list_fleet(call, (page - 1) * PER_PAGE, PER_PAGE)
     with call.site.lock:
         gateways = dict(call.site.fleet.gateways)
-    return render(call, "fleet.html", fleet=fleet, gateways=gateways, page=page, per_page=_PER_PAGE)
+    return render(call, "fleet.html", fleet=fleet, gateways=gateways, page=page, per_page=PER_PAGE)
 
 
 def _device(call: Call) -> Response:
@@ -70,7 +64,10 @@ def _device(call: Call) -> Response:
         series=series,
         events=queries.events(site, device, call.number("before", END_OF_TIME), _LISTED),
         annotations=queries.annotations(site, _LISTED, series.id) if series else [],
-        days=_days(call, series) if series and not _is_quick(call) else None,
+        days=_days(call, series) if series and not call.is_quick else None,
+        orders=order_list.of_device(site, device.name, _DEVICE_ORDERS),
+        samples=stored.count(site.database, device.name),
+        is_in_episode=device.is_in_episode,
         listed=_LISTED,
         max_label_length=MAX_LABEL_LENGTH,
     )
@@ -104,12 +101,12 @@ def _days(call: Call, series: Series) -> dict[str, Any]:
 
 
 def _alarms(call: Call) -> Response:
-    site, page = call.site, _page_number(call)
+    site, page = call.site, call.page()
     alarms, closed, rules = queries.open_alarms(site), queries.closed_alarms(site, _LISTED), queries.rules(site)
     with site.lock:
         labels = sorted({*site.fleet.labels, *site.models.classes})[:MAX_LISTED]
     return render(
-        call, "alarms.html", alarms=alarms, closed=closed, rules=rules, labels=labels, page=page, per_page=_PER_PAGE
+        call, "alarms.html", alarms=alarms, closed=closed, rules=rules, labels=labels, page=page, per_page=PER_PAGE
     )
 
 
@@ -117,8 +114,8 @@ def _episodes(call: Call) -> Response:
     return render(
         call,
         "episodes.html",
-        groups=None if _is_quick(call) else queries.episode_groups(call.site),
-        annotations=queries.annotations(call.site, _PER_PAGE),
+        groups=None if call.is_quick else queries.episode_groups(call.site),
+        annotations=queries.annotations(call.site, PER_PAGE),
         max_listed=MAX_LISTED,
         max_label_length=MAX_LABEL_LENGTH,
     )
@@ -133,10 +130,10 @@ def _access(call: Call) -> Response:
 
 
 ROUTES = [
-    Route("GET", "/", _live(_fleet)),
-    Route("GET", "/device", _live(_device)),
-    Route("GET", "/alarms", _live(_alarms)),
-    Route("GET", "/episodes", _live(_episodes)),
-    Route("GET", "/models", _live(_models)),
-    Route("GET", "/access", _live(_access)),
+    Route("GET", "/", live(_fleet)),
+    Route("GET", "/device", live(_device)),
+    Route("GET", "/alarms", live(_alarms)),
+    Route("GET", "/episodes", live(_episodes)),
+    Route("GET", "/models", live(_models)),
+    Route("GET", "/access", live(_access)),
 ]

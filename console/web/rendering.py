@@ -3,7 +3,7 @@
 import zlib
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 from urllib.parse import urlencode
 
 from heroicons.jinja import heroicon_outline
@@ -14,8 +14,10 @@ from bitfleet import __version__
 from bitfleet._console.alarms.rules import KINDS, LOW_BATTERY
 from bitfleet._console.history.days import DAY
 from bitfleet._console.history.windows import RESERVED_LABELS
+from bitfleet._console.orders.drafts import DEFAULT_WINDOWS, pattern_for
 from bitfleet._console.phrases import duration
 from bitfleet._console.web.requests import Call
+from bitfleet._edge.link import orders
 
 STATIC_FOLDER = Path(__file__).with_name("static")
 STATIC_URL = f"/static/{zlib.crc32(b''.join(map(Path.read_bytes, sorted(STATIC_FOLDER.iterdir())))):08x}"
@@ -47,9 +49,17 @@ _TEMPLATES.install_null_translations()  # type: ignore[attr-defined]
 _TEMPLATES.globals.update(
     icon=_icon, url=_url, static=STATIC_URL, kinds=KINDS, low_battery=LOW_BATTERY, release=__version__
 )
+_TEMPLATES.globals.update(
+    frame_kinds=get_args(orders.Send),
+    default_windows=DEFAULT_WINDOWS,
+    max_windows=orders.MAX_SAMPLE_WINDOWS,
+    default_canaries=orders.DEFAULT_CANARIES,
+    default_min_battery=orders.DEFAULT_MIN_BATTERY,
+)
 _TEMPLATES.filters.update(
     duration=lambda seconds: duration(seconds).replace(" ", "\N{NO-BREAK SPACE}"),
     number="{:,}".format,
+    pattern=pattern_for,
     percent="{:.0%}".format,
     sentence=lambda text: text[:1].upper() + text[1:],
 )

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import orjson
 from starlette.requests import Request
@@ -18,6 +18,8 @@ from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.service.settings import from_table
 
 T = TypeVar("T")
+
+MAX_ITEMS = 1000
 
 
 @dataclass
@@ -42,6 +44,20 @@ class Call:
             raise BitfleetError(f"{name} must be a number from {low:.0f} to {high:.0f}")
         return value
 
+    def limit(self) -> int:
+        return int(self.number("limit", 100, 1, MAX_ITEMS))
+
+    def offset(self) -> int:
+        return int(self.number("offset", 0))
+
+    def page(self) -> int:
+        return int(self.number("page", 1, 1))
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether this is a page's refresh, which may leave out the slow parts."""
+        return "x-quick" in self.request.headers
+
     def path_id(self) -> int:
         if (number := int(self.request.path_params["id"])) >= 1 << 31:
             raise NotFoundError(f"nothing has the id {number}")
@@ -54,13 +70,16 @@ class Call:
 
     def json(self, schema: type[T]) -> T:
         """The body, checked against a dataclass."""
+        return from_table(self.table(), schema)
+
+    def table(self) -> dict[str, Any]:
         try:
             table = orjson.loads(self.body or b"{}")
         except ValueError:
             table = None
         if not isinstance(table, dict):
             raise BitfleetError("the body must be a JSON object")
-        return from_table(table, schema)
+        return table
 
     @property
     def who(self) -> Login:

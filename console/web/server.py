@@ -21,10 +21,11 @@ from starlette.staticfiles import StaticFiles
 from xstatic.pkg import roboto_fontface
 
 from bitfleet._console.fleet import NotFoundError
+from bitfleet._console.orders.desk import BrokerError
 from bitfleet._console.site import Site
 from bitfleet._console.store.database import StoreError
-from bitfleet._console.web import api, pages, sign_in
-from bitfleet._console.web.guard import SAFE_METHODS, Guard
+from bitfleet._console.web import api, pages, samples, sign_in, updates
+from bitfleet._console.web.guard import SAFE_METHODS, UPLOAD_PATH, Guard
 from bitfleet._console.web.logins import FAILURE_PERIOD_S, Logins, TooManyAttemptsError
 from bitfleet._console.web.rendering import STATIC_FOLDER, STATIC_URL, render
 from bitfleet._console.web.requests import Call, Route
@@ -32,14 +33,17 @@ from bitfleet._edge.errors import BitfleetError
 
 _THREADS = 3  # each may hold several megabytes of windows
 _SESSION_S = 30 * 86_400
-_STATUSES = {NotFoundError: 404, TooManyAttemptsError: 429, StoreError: 503}
+_STATUSES = {NotFoundError: 404, TooManyAttemptsError: 429, StoreError: 503, BrokerError: 503}
+
+ROUTES = [*pages.ROUTES, *api.ROUTES, *updates.ROUTES, *samples.ROUTES]
+"""All that need a login."""
 
 
 class WebServer:
     def __init__(self, site: Site, logins: Logins) -> None:
         self._site, self._logins, config = site, logins, site.config
         self._pool = ThreadPoolExecutor(_THREADS, "web")
-        routes = [*sign_in.ROUTES, *pages.ROUTES, *api.ROUTES]
+        routes = [*sign_in.ROUTES, *ROUTES]
         app = Starlette(
             routes=[
                 *(routing.Route(each.path, partial(self._serve, each), methods=[each.method]) for each in routes),
@@ -81,10 +85,18 @@ class WebServer:
         self._server.should_exit = True
 
     async def _serve(self, route: Route, request: Request) -> Response:
+        call = Call(request, b"", self._site, self._logins, time.time())
+        if route.path == UPLOAD_PATH:  # so large a body is read only from a login that may send it
+            check = await self._on_pool(route._replace(handler=lambda _: None), call)
+            if check.status_code != 200:
+                return check
         try:
-            call = Call(request, await request.body(), self._site, self._logins, time.time())
+            call.body = await request.body()
         except ClientDisconnect:
             return Response(status_code=400)
+        return await self._on_pool(route, call)
+
+    async def _on_pool(self, route: Route, call: Call) -> Response:
         return await asyncio.get_running_loop().run_in_executor(self._pool, _answer, route, call)
 
     async def _not_found(self, request: Request, _error: Exception) -> Response:

@@ -19,11 +19,24 @@ from bitfleet._console.config import Config
 from bitfleet._console.site import open_site
 from bitfleet._console.upkeep import Upkeep
 from bitfleet._console.web import queries
+from bitfleet._edge.link.frames import Frame, FrameKind, pack_frame, write_raw
+from bitfleet._edge.link.orders import pack_order
+from bitfleet._edge.link.progress import ProgressPage, Sample, pack_page, pack_sample
 from bitfleet._edge.link.topics import Topics
 
 DAY, HOUR = 86_400, 3600
 MONDAY = datetime(2026, 3, 2, tzinfo=UTC).timestamp()
 ENCODER, VERSION = "1a2b", "5d41402a"
+REPORTED = {
+    "models": {"m": VERSION},
+    "firmware": "1.4.0",
+    "model_version": VERSION,
+    "settings": {"period_s": 300.0, "per_frame": 1, "send": "bits", "heartbeat_s": 0},
+    "bounds": {"period_s": [60, 3600], "per_frame": [1, 8], "heartbeat_s": [0, 3600], "send": ["bits", "label"]},
+    "downlinks": {"max_bytes": 51, "per_day": 10, "radio_gateway": "roof", "duty_s": 1.0},
+    "interval_s": 300,
+}
+"""The fields in the status of a device that takes downlinks."""
 BROWSER_OPTIONS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
@@ -68,6 +81,20 @@ class FakeGateway:
     def announce(self, status):
         self.publish(self.topics.gateway_status(self.name), status.encode())
 
+    def order(self, order):
+        self.publish(self.topics.order(order.id), pack_order(order))
+
+    def progress(self, order_id, devices, revision=0, page=0, pages=1):
+        payload = pack_page(ProgressPage(revision, pages, None, devices))
+        self.publish(self.topics.progress(self.name, order_id, page), payload)
+
+    def sample(self, device, time, counts, number=0, order="0000000a", **fields):
+        """`counts` are shaped (samples, channels). A channel's value is (count + 256) / 1024."""
+        frame, width = pack_frame(Frame(FrameKind.RAW, 1, 0, write_raw(np.asarray(counts), 50))), len(counts[0])
+        signal = [f"c{index}" for index in range(width)], [2**-10] * width, [256] * width, len(counts)
+        sample = Sample(device, order, number, time, False, "m", VERSION, frame, *signal)._replace(**fields)
+        self.publish(self.topics.sample(device, order, number), pack_sample(sample))
+
     def episode(self, device, start, like, count=20, step=60):
         """A stretch of unfamiliar windows, and the familiar ones that end it."""
         self.state(device, start, "unknown")
@@ -101,7 +128,7 @@ class SiteRig:
     def wait(self, seconds, step=1):
         for _ in range(round(seconds / step)):
             self.now += step
-            self.site.alarms.tick({}, self.now)
+            self.site.tick(self.now)
 
     def keep_up(self):
         self.site.writes.commit()

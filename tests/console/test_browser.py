@@ -76,9 +76,9 @@ def test_from_an_empty_fleet_to_an_alarm_a_label_and_an_export_on_a_phone(serve,
     expect(page.locator("#open .alarm")).to_have_count(3)
     page.get_by_role("button", name="Acknowledge all").click()
     expect(page.locator("#open").get_by_text("acknowledged by Admin")).to_have_count(3)
-    page.locator("#rule-9 summary").click()
-    page.locator("#rule-9").get_by_label("This rule is on").uncheck()
-    page.locator("#rule-9").get_by_role("button", name="Save").click()
+    page.locator("#rule-10 summary").click()
+    page.locator("#rule-10").get_by_label("This rule is on").uncheck()
+    page.locator("#rule-10").get_by_role("button", name="Save").click()
     expect(page.locator("#open .alarm")).to_have_count(2)
 
     go_to(page, "Episodes")

@@ -17,11 +17,11 @@ from sqlalchemy import select
 from bitfleet._console.config import Config
 from bitfleet._console.store import tables
 from bitfleet._console.store.database import Database
-from bitfleet._console.web import api, pages
+from bitfleet._console.web import server
 from bitfleet._console.web.addresses import is_own_host
 
 ROUTES = [
-    (route.method, route.path.partition("{")[0] + "1" * ("{" in route.path)) for route in pages.ROUTES + api.ROUTES
+    (route.method, route.path.partition("{")[0] + "1" * ("{" in route.path)) for route in server.ROUTES
 ]
 
 
@@ -100,7 +100,7 @@ def test_other_sites_other_hosts_and_large_requests_are_refused(serve, stranger)
     assert console.api.post("/api/rules", content=b" " * 200_000).status_code == 413
     assert console.api.post("/api/rules", content=iter([b"{}"])).status_code == 411
     assert console.api.get("/", params={"q": "x" * 40_000}).status_code == 431
-    assert len(console.api.get("/api/rules").json()["rules"]) == 9
+    assert len(console.api.get("/api/rules").json()["rules"]) == 10
 
 
 @pytest.mark.parametrize(
@@ -156,7 +156,8 @@ def test_the_fleet_lists_trouble_first_and_is_searched_filtered_and_paged(serve,
     assert [listed(q="WELL"), listed(state="walk"), listed(link="chirpstack")] == [["a"], ["c", "a"], ["b"]]
     assert (listed(view="attention", offset=1, limit=1), listed(version="0")) == (["b"], [])
     for method, path in ROUTES:
-        assert method != "GET" or console.api.get(path, params={"device": "b-flat"}).status_code == 200, path
+        if method == "GET" and not path.endswith(("order", "cost", "export")):  # those need an order or a sample
+            assert console.api.get(path, params={"device": "b-flat"}).status_code == 200, path
     assert "None" not in console.api.get("/device?device=b-flat").text
     assert console.api.get("/api/history?format=csv&device=a-well").text.splitlines()[1].startswith("a-well,m,")
     console.gateway.announce("offline")

@@ -196,6 +196,8 @@ def _labels(path: Path, y: Array | None, classes: Array | None) -> Categorical |
             raise BitfleetError(f"{path}: y has shape {y.shape}, and needs one label per row")
         y = y.argmax(axis=1)
     labels = Categorical.of(y.ravel())
+    if y.dtype.kind == "U":
+        labels.codes[y.ravel() == ""] = MISSING
     if classes is None:
         return labels
     names = classes.ravel().tolist()

@@ -1,6 +1,7 @@
 // Sends each form marked data-api to the API as JSON, and applies those marked data-filter as they are typed.
 //
-// A button may override its form's data-method, data-confirm and data-done, and data-omit names a field to leave out.
+// A button may override its form's data-api, data-method, data-confirm and data-done, and data-omit names fields to leave
+// out. A form with a file sends only that. data-then is a page to go to, with the answer added to its address.
 
 import { refreshAll } from "./live.js";
 
@@ -19,13 +20,13 @@ function toast(text, isError) {
 function valueOf(field) {
   if ("json" in field.dataset) return JSON.parse(field.value);
   if (field.type === "number") return field.valueAsNumber * (field.dataset.scale ?? 1);
-  return field.type === "checkbox" ? field.checked : field.value;
+  return field.type === "checkbox" ? field.checked : field.value || null;
 }
 
 function bodyOf(form, button) {
-  const body = {};
+  const [body, omitted] = [{}, button.dataset.omit?.split(" ") ?? []];
   for (const field of form.elements) {
-    if (!field.name || field.name === button.dataset.omit || (field.type === "submit" && field !== button)) continue;
+    if (!field.name || omitted.includes(field.name) || (field.type === "submit" && field !== button)) continue;
     if ("list" in field.dataset) body[field.name] = [...(body[field.name] ?? []), ...(field.checked ? [valueOf(field)] : [])];
     else body[field.name] = valueOf(field);
   }
@@ -55,12 +56,16 @@ document.addEventListener("submit", async (event) => {
   if (!form.dataset.api) return;
   event.preventDefault();
   const button = event.submitter;
-  const { api, method = "POST", confirm: question, done = "" } = { ...form.dataset, ...button.dataset };
+  const { api, method = "POST", confirm: question, done = "", then } = { ...form.dataset, ...button.dataset };
   if (form.ariaBusy || (question && !confirm(question))) return;
   form.ariaBusy = "true";
   try {
-    const body = JSON.stringify(bodyOf(form, button));
-    const answer = await callApi(api, { method, body, headers: { "Content-Type": "application/json" } });
+    const json = new Blob([JSON.stringify(bodyOf(form, button))], { type: "application/json" });
+    const answer = await callApi(api, { method, body: form.querySelector("[type=file]")?.files[0] ?? json });
+    if (then) {
+      form.ariaBusy = null;
+      return location.assign(`${then}${then.includes("?") ? "&" : "?"}${new URLSearchParams(answer)}`);
+    }
     toast(done, false);
     delete form.dataset.edited;
     if (form.contains(document.activeElement)) button.focus();

@@ -3,7 +3,7 @@
 from typing import Any
 
 from alembic import op
-from sqlalchemy import JSON, BigInteger, Column, Date, Double, Integer, LargeBinary, Text
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Date, Double, Integer, LargeBinary, Text
 
 revision, down_revision = "1", None
 
@@ -52,6 +52,15 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     _create("candidates", {"id": _Serial}, {"model": Text, "fields": JSON, "blob": LargeBinary})
+    _create("uploads", {"model": Text}, {"fields": JSON, "blob": LargeBinary})
+    _create(
+        "samples",
+        {"id": Text},
+        {"device": Text, "series": Integer, "time": Double, "time_uncertain": Boolean}
+        | {"shape": Text, "label": Text, "fields": JSON, "counts": LargeBinary},
+    )
+    op.create_index("ix_samples_device", "samples", ["device"])
+    op.create_index("samples_by_age", "samples", ["time", "id", "device", "series", "time_uncertain", "shape", "label"])
     op.create_index("blocks_of_series", "blocks", ["series", "start_ms", "end_ms"])
     op.create_index("blocks_by_age", "blocks", ["end_ms", "size"])
     op.create_index("episodes_by_age", "episodes", ["start"])

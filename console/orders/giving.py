@@ -1,0 +1,47 @@
+"""Gives and amends orders. A rollout also changes the model's file, but only once the broker has taken its order."""
+
+from bitfleet._console.fleet import Device
+from bitfleet._console.orders.desk import Placed
+from bitfleet._console.orders.drafts import draft, pattern_for
+from bitfleet._console.site import Site
+from bitfleet._edge.errors import BitfleetError
+from bitfleet._edge.link.orders import OrderState
+
+
+def give(site: Site, placed: Placed, now: float) -> None:
+    site.orders.give(placed)
+    if rollout := placed.order.rollout:
+        try:
+            site.models.make_live(rollout.model, rollout.version)
+        except BitfleetError:
+            site.orders.give(placed._replace(order=placed.order.amended("cancelled", now)))
+            raise
+
+
+def amend(site: Site, order_id: str, state: OrderState, now: float) -> None:
+    """Cancel, resume or reverse an order. The model's file follows a rollout, unless it has changed since."""
+    with site.lock:
+        qualifier, order = site.orders.find(order_id)
+    site.orders.give(Placed(qualifier, order.amended(state, now)))
+    if (rollout := order.rollout) and rollout.previous and state != "cancelled":
+        old, new = (rollout.version, rollout.previous) if state == "reversed" else (rollout.previous, rollout.version)
+        site.models.refresh()
+        if site.models.live_version(rollout.model) == old:
+            site.models.make_live(rollout.model, new)
+
+
+def wish(site: Site, device: Device, windows: int) -> None:
+    """Fetch samples as soon as a device is in an episode. With no windows, that wish is taken back."""
+    with site.lock:
+        device.wished_windows = windows
+        site.fleet.save_device(device)
+
+
+def grant_wishes(site: Site, now: float) -> None:
+    with site.lock:
+        due = [device for device in site.fleet.devices.values() if device.wished_windows and device.is_in_episode]
+    for device in due:
+        give(
+            site, draft(site, "samples", pattern_for(device.name), {"windows": device.wished_windows}, now).placed, now
+        )
+        wish(site, device, 0)

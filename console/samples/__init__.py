@@ -1,0 +1,1 @@
+"""The raw windows that orders have fetched: keeping, labelling and exporting them."""
