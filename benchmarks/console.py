@@ -3,6 +3,7 @@
 Usage: python -m benchmarks.console [storing] [pages] [fleet]
 
 The windows are random, with codes of 16 bytes, so nothing about them compresses. A state changes every 15 windows.
+While pages are timed, a rollout and a change of settings are open for the whole fleet.
 """
 
 import json
@@ -29,16 +30,22 @@ from bitfleet._console.history.blocks import journal_size, merge_journal
 from bitfleet._console.history.windows import window_type
 from bitfleet._console.store import tables
 from bitfleet._console.store.database import Database
+from bitfleet._edge import blob
 from bitfleet._edge.link.broker import connected
+from bitfleet._edge.link.orders import Order, WantedModel, WantedSettings
+from bitfleet._edge.link.progress import DeviceProgress
 
 sys.path[:0] = [str(Path(__file__).parents[1] / folder) for folder in ("tests", "tests/console")]
 from brokers import Mosquitto, wait_until  # noqa: E402
-from consoles import BROWSER_OPTIONS, DAY, ENCODER, ConsoleProcess, FakeGateway, SiteRig, webhook  # noqa: E402
+from consoles import BROWSER_OPTIONS, DAY, ENCODER, REPORTED, ConsoleProcess, FakeGateway, SiteRig, webhook  # noqa: E402
+from models import random_model  # noqa: E402
 
 DEVICES, FLEET, RESULTS = 1000, 10_000, 300_000
 LABELS = "graze", "walk", "rest", "ruminate", "drink", "stand"
 CODE_BYTES, STATE_WINDOWS, WEEK_WINDOWS = 16, 15, 7 * 1440
-ROUNDS = 9
+ROUNDS, SAMPLES, PAGE_DEVICES = 9, 10_000, 100
+ROLLOUT = Order("0000000b", "*", 1, 1, rollout=WantedModel("m", "9c1e77b2"))
+SETTINGS = Order("0000000c", "*", 2, 2, settings=WantedSettings(period_s=600))
 RANDOM = np.random.default_rng(0)
 PAGES = {
     "Fleet": "/",
@@ -49,6 +56,10 @@ PAGES = {
     "Alarms": "/alarms",
     "Episodes": "/episodes",
     "Models": "/models",
+    "Samples": "/samples",
+    "Updates": "/updates",
+    "A rollout": f"/order?id={ROLLOUT.id}",
+    "A rollout's cost": "/new-order",
 }
 
 
@@ -60,6 +71,23 @@ def report(gateway: FakeGateway, number: int, turn: int, moment: float) -> None:
     gateway.result(device, round(moment, 3), label, codes=RANDOM.bytes(CODE_BYTES).hex(), **scores, **flags)
     if (number + turn) % STATE_WINDOWS == 0:
         gateway.state(device, round(moment, 3), label)
+
+
+def send_status(gateway: FakeGateway, number: int, moment: float) -> None:
+    """Each hundred devices share a radio gateway."""
+    downlinks = REPORTED["downlinks"] | {"radio_gateway": f"roof-{number // 100}"}
+    fields = REPORTED | {"downlinks": downlinks, "wanted": {"model_version": "9c1e77b2", "period_s": 600}}
+    gateway.status(f"cow-{number}", moment, battery=50 if number % 20 else 10, **fields)
+
+
+def send_progress(gateway: FakeGateway, order: Order, page: int, devices: int) -> None:
+    entries = {
+        f"cow-{number}": DeviceProgress(
+            "pending", "it is receiving the model", RANDOM.random(), 3, number < 3, "0b1f6a3c", 0, time.time()
+        )
+        for number in range(page * PAGE_DEVICES, (page + 1) * PAGE_DEVICES)
+    }
+    gateway.progress(order.id, entries, page=page, pages=devices // PAGE_DEVICES)
 
 
 def cpu_s(console: ConsoleProcess) -> float:
@@ -121,7 +149,10 @@ def fill(store: Path, devices: int, *, history: bool) -> None:
         site, gateway, ids = rig.site, rig.gateway, np.arange(1, devices + 1)
         for number in range(devices):
             gateway.state(f"cow-{number}", rig.now - 8 * DAY, LABELS[number % len(LABELS)])
-            gateway.status(f"cow-{number}", rig.now, battery=50 if number % 20 else 10)
+            send_status(gateway, number, rig.now)
+        for number in range(SAMPLES):
+            counts = RANDOM.integers(-2000, 2000, (128, 6))
+            gateway.sample(f"cow-{number // 10}", rig.now - number, counts, number % 10)
         for number in range(400 * history):
             gateway.episode(f"cow-{number}", rig.now - 7.5 * DAY + number, f"kind {number % 12}", count=40)
         rig.keep_up()
@@ -149,9 +180,16 @@ def live_console(folder: Path, broker: Mosquitto, devices: int) -> Iterator[tupl
     """A console with a webhook, whose devices each send a window and a status a minute, and a browser on it."""
     with ExitStack() as stack:
         receiver, client = stack.enter_context(webhook()), stack.enter_context(connected(broker.address))
-        console = ConsoleProcess(folder, broker, folder / "store", f'[[notify]]\nurl = "{receiver.url}"').start()
+        blob.save(random_model(), folder / "m.bfm")
+        settings = f'models = "."\n[[notify]]\nurl = "{receiver.url}"'
+        console = ConsoleProcess(folder, broker, folder / "store", settings).start()
         stack.callback(console.kill)
         gateway, stopping = FakeGateway(lambda topic, payload: client.publish(topic, payload, 1)), threading.Event()
+
+        for order in ROLLOUT, SETTINGS:
+            gateway.order(order)
+            for page_number in range(devices // PAGE_DEVICES):
+                send_progress(gateway, order, page_number, devices)
 
         def send() -> None:
             began = time.time()
@@ -160,7 +198,9 @@ def live_console(folder: Path, broker: Mosquitto, devices: int) -> Iterator[tupl
                     return
                 turn, number = divmod(index, devices)
                 report(gateway, number, turn, time.time())
-                gateway.status(f"cow-{number}", time.time(), battery=50 if number % 20 else 10)
+                send_status(gateway, number, time.time())
+                if number % PAGE_DEVICES == 0:
+                    send_progress(gateway, ROLLOUT, number // PAGE_DEVICES, devices)
 
         (sender := threading.Thread(target=send)).start()
         stack.callback(sender.join)
@@ -246,7 +286,7 @@ def main(*chosen: str) -> None:
     parts = {
         "storing": storing,
         "pages": lambda folder, broker: browse(folder, broker, DEVICES, list(PAGES)),
-        "fleet": lambda folder, broker: browse(folder, broker, FLEET, list(PAGES)[:2]),
+        "fleet": lambda folder, broker: browse(folder, broker, FLEET, [name for name in PAGES if "," not in name]),
     }
     settings = "allow_anonymous true\nmax_queued_messages 1000000\nmax_inflight_messages 1000\nset_tcp_nodelay true\n"
     for name in chosen or parts:

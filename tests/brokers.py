@@ -14,12 +14,12 @@ from bitfleet._edge.link.broker import Broker, Login, connected
 NO_LOSS = "max_queued_messages 100000\nmax_inflight_messages 1000\nset_tcp_nodelay true\n"
 
 
-def wait_until(condition, what="the condition", seconds=90):
+def wait_until(condition, what="the condition", seconds=90, period_s=0.01):
     """Poll until `condition()` is true, and return its value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"waited {seconds} s for {what}"
-        time.sleep(0.01)
+        time.sleep(period_s)
     return value
 
 

@@ -154,6 +154,11 @@ class SiteRig:
         return sorted((alarm["kind"], alarm["subject"]) for alarm in queries.open_alarms(self.site))
 
 
+def eventually(condition, what="the console"):
+    """Like `wait_until`, for a long wait in which each look is a request that takes CPU time from the work."""
+    return wait_until(condition, what, period_s=0.1)
+
+
 def api_client(link):
     url, _, token = link.partition("/login?token=")
     return httpx.Client(base_url=url, headers={"Authorization": f"Bearer {token}"}, timeout=60, trust_env=False)

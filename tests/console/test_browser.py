@@ -9,10 +9,14 @@ from datetime import datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
+import numpy as np
 import pytest
 from brokers import wait_until
-from consoles import BROWSER_OPTIONS, DAY, api_client, minutes_ago
+from consoles import BROWSER_OPTIONS, DAY, REPORTED, VERSION, api_client, minutes_ago
 from playwright.sync_api import expect, sync_playwright
+
+from bitfleet._edge.link.orders import new_order
+from bitfleet._edge.link.progress import DeviceProgress
 
 SIZES = {"laptop": {"width": 1366, "height": 768}, "phone": {"width": 360, "height": 740}}
 HOSTILE = "../<img src=x onerror=alert(1)>{{7*7}}\"'&" + "W" * 40
@@ -50,6 +54,7 @@ def visit(browser):
 def go_to(page, name):
     page.get_by_role("navigation").get_by_role("link", name=name).click()
     expect(page.get_by_role("heading", level=1)).to_have_text(name)
+    page.wait_for_load_state()  # the heading is shown before the scripts that make the buttons work have run
     assert_fits(page)
 
 
@@ -148,6 +153,50 @@ def test_the_keyboard_is_enough_and_live_changes_keep_its_place(serve, visit, st
     expect(page.locator(".range")).to_contain_text("00:30 to")
     stack.close()
     expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+
+
+def test_from_settings_and_samples_to_a_halted_rollout_on_a_phone(serve, visit):
+    console = serve()
+    gateway, now = console.gateway, minutes_ago(0)
+    gateway.state(HOSTILE, now - 600, "unknown")
+    gateway.status(HOSTILE, now, **REPORTED | {"firmware": HOSTILE})
+    page = visit(console.first_link, "phone")
+
+    def newest_order():
+        return console.api.get("/api/orders").json()["orders"][0]
+
+    page.get_by_role("link", name=HOSTILE).click()
+    expect(page.locator(".range")).to_contain_text("to now")
+    page.get_by_role("button", name="Fetch 10 windows").click()
+    expect(page.locator("#orders")).to_contain_text("10 windows of samples")
+    assert_fits(page)
+    for number, counts in enumerate(np.arange(3 * 32 * 2).reshape(3, 32, 2)):
+        gateway.sample(HOSTILE, now + number, counts, number, newest_order()["id"], channels=[HOSTILE, "y"])
+    page.get_by_role("link", name="See 3 windows").click()
+    page.wait_for_load_state()
+    page.get_by_role("checkbox").first.uncheck()
+    page.get_by_label("A label for the ticked windows").fill(HOSTILE[:40])
+    page.keyboard.press("Enter")
+    expect(page.locator(".traces .chip")).to_have_text(["No label", HOSTILE[:40], HOSTILE[:40]])
+    assert_fits(page)
+
+    page.goto(f"{console.url}/new-order?kind=settings")
+    page.get_by_label("Period, in seconds").fill("5")
+    expect(page.locator("#cost")).to_contain_text("allows period_s from 60 to 3600")
+    page.get_by_label("Period, in seconds").fill("600")
+    page.get_by_role("button", name="Send the settings").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Period 10 min")
+
+    order = new_order("rollout", "*", {"model": HOSTILE, "version": VERSION}, now + 3600)
+    gateway.order(order.amended("halted", now, HOSTILE))
+    gateway.progress(order.id, {HOSTILE: DeviceProgress("failed", HOSTILE, canary=True)}, revision=1)
+    go_to(page, "Updates")
+    page.get_by_role("link", name="Rollout of").click()
+    page.wait_for_load_state()
+    expect(page.locator("#canaries")).to_contain_text(f"Failed {HOSTILE}")
+    assert_fits(page)
+    page.get_by_role("button", name="Resume").click()
+    expect(page.get_by_text("No gateway has taken it up yet")).to_be_visible()
 
 
 def test_a_link_for_a_viewer_shows_no_controls_and_stops_when_it_is_revoked(serve, visit):

@@ -14,7 +14,7 @@ import numpy as np
 import psycopg
 import pytest
 from brokers import NO_LOSS, wait_until
-from consoles import ConsoleProcess, FakeGateway, minutes_ago, webhook
+from consoles import ConsoleProcess, FakeGateway, eventually, minutes_ago, webhook
 from models import random_model
 
 import bitfleet
@@ -114,7 +114,7 @@ def test_kill_9_and_a_brokers_restart_leave_each_window_stored_once(start, store
             publisher.join()
             console.start()
     publish(broker, results(8000, 1001))
-    wait_until(lambda: console.windows() >= 9001)
+    eventually(lambda: console.windows() >= 9001)
     console.process.terminate()
     assert console.process.wait() == 0
     history = bitfleet.history(store=store, detail=True)
@@ -179,9 +179,9 @@ def test_a_full_disk_loses_nothing_and_is_told_of(start, broker, tmp_path, need,
     assert console.windows() == 500
     console.kill()
     console.start()
-    wait_until(lambda: "disk is full" in console.api.get("/api/status").text)
+    eventually(lambda: "disk is full" in console.api.get("/api/status").text)
     subprocess.run([*enter, "rm", f"{disk}/filler"], check=True)
-    wait_until(lambda: console.windows() == 3500 and not console.api.get("/api/status").json()["problems"])
+    eventually(lambda: console.windows() == 3500 and not console.api.get("/api/status").json()["problems"])
 
 
 @pytest.mark.parametrize("store", ["postgresql"], indirect=True)
@@ -196,7 +196,7 @@ def test_results_wait_while_postgresql_is_away(serve, store, broker, postgresql)
         refused = console.api.get("/api/history")
         assert (refused.status_code, "s3cret" in refused.text) == (503, False)
         server.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
-    wait_until(lambda: console.api.get("/api/history").json()["windows"] == 1500)
+    eventually(lambda: console.api.get("/api/history").json()["windows"] == 1500)
 
 
 def test_a_broker_that_speaks_only_mqtt_3_with_a_small_window_does_not_wait_for_commits(start, broker, tmp_path):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from brokers import wait_until
-from consoles import MONDAY, REPORTED, VERSION, FakeGateway, minutes_ago
+from consoles import MONDAY, REPORTED, VERSION, FakeGateway, eventually, minutes_ago
 from models import random_model
 
 import bitfleet
@@ -38,7 +38,10 @@ def test_what_a_device_reports_is_kept_shown_and_filtered_and_a_malformed_report
     assert listed(firmware="1.4.0") == listed(model_version=VERSION) == ["cow-1", "cow-2"]
     assert listed(view="cable") == ["old"]
     assert api.get("/api/versions").json() == {
-        "models": [{"model": "m", "version": VERSION, "devices": 2}, {"model": "m", "version": "0000000b", "devices": 1}],
+        "models": [
+            {"model": "m", "version": VERSION, "devices": 2},
+            {"model": "m", "version": "0000000b", "devices": 1},
+        ],
         "firmware": [{"version": "1.4.0", "devices": 2}, {"version": "<i>2\N{SYMBOL FOR NULL}", "devices": 1}],
         "needs_cable": 1,
     }
@@ -96,7 +99,7 @@ def test_an_upload_is_served_only_once_its_rollout_starts_and_reversing_takes_it
     console = serve(models=models)
     api, wanted = console.api, {"kind": "rollout", "devices": "*", "model": "m", "version": version_of(new)}
     heard(console, a=REPORTED, flat=REPORTED | {"battery": 5}, old={"needs_cable": True, "models": {"m": VERSION}})
-    wait_until(lambda: "Upload" in api.get("/new-order").text)
+    eventually(lambda: "Upload" in api.get("/new-order").text)
     assert "has no version" in api.post("/api/orders", json=wanted).text
     assert api.post("/api/models/upload?model=m", content=bytes(5 << 20)).status_code == 413
     assert "cannot be used: it is not" in api.post("/api/models/upload?model=m", content=bytes(1 << 18)).text
@@ -129,7 +132,10 @@ def test_a_rollout_from_elsewhere_is_followed_and_its_halt_is_one_alarm_across_a
     rig.wait(5)
     details = order_list.details(rig.site, order.id, None, 0, 10)
     assert [each["device"] for each in details["progress"]] == ["cow-2", "cow-3", "cow-1"]
-    assert ([each["reason"] for each in details["reasons"]], rig.alarms()) == (["it fell silent", "its battery is low"], [])
+    assert ([each["reason"] for each in details["reasons"]], rig.alarms()) == (
+        ["it fell silent", "its battery is low"],
+        [],
+    )
     rig.gateway.order(halted)
     rig.wait(5)
     rig.keep_up()

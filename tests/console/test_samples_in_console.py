@@ -66,7 +66,11 @@ def test_a_plot_keeps_the_one_peak_of_a_long_window_and_its_ends_differ():
     windows = np.full((2, 4000, 1), 1013.0)
     windows[1, 1234] += 0.25
     (trace,) = channel_traces(windows)
-    assert (trace.low, trace.high, [f"-{trace.height}" in path for path in trace.paths]) == ("1013", "1013.25", [False, True])
+    assert (trace.low, trace.high, [f"-{trace.height}" in path for path in trace.paths]) == (
+        "1013",
+        "1013.25",
+        [False, True],
+    )
 
 
 def test_an_export_is_read_with_its_units_labels_and_devices_and_no_options(serve, store, tmp_path):

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from brokers import wait_until
-from consoles import DAY, HOUR, MONDAY, minutes_ago
+from consoles import DAY, HOUR, MONDAY, eventually, minutes_ago
 
 import bitfleet
 from bitfleet._console.teaching import progress
@@ -94,7 +94,7 @@ def test_a_candidate_publishes_nothing_until_it_is_made_live_and_can_be_taken_ba
     def teach():
         api.post("/api/models/teach", json={"model": "m"}).raise_for_status()
         assert "wait until" in api.post("/api/models/teach", json={"model": "m"}).text
-        return wait_until(
+        return eventually(
             lambda: (each := described()) and (not each["teaching"] or each["teaching"]["error"]) and each
         )
 
@@ -107,7 +107,7 @@ def test_a_candidate_publishes_nothing_until_it_is_made_live_and_can_be_taken_ba
     with gateway.running(), broker.listen("bitfleet/+/class/+") as published:
         assert gateway.online.wait(60)
         first = send(shaking[:100], spacing_ms=1000)
-        wait_until(lambda: api.get("/api/history").json()["windows"] == 100 and (described() or {}).get("versions"))
+        eventually(lambda: api.get("/api/history").json()["windows"] == 100 and (described() or {}).get("versions"))
         assert "no new labels" in api.post("/api/models/teach", json={"model": "m"}).text
         assert label(first["time"] - 2.5) == 3
         assert "a new class needs 5 windows" in teach()["teaching"]["error"]
@@ -119,14 +119,14 @@ def test_a_candidate_publishes_nothing_until_it_is_made_live_and_can_be_taken_ba
         assert send(shaking[100:])["version"] == first["version"] == candidate["base"]
 
         api.post("/api/models/use", json={"model": "m", "version": candidate["version"]}).raise_for_status()
-        result = wait_until(lambda: (each := send(shaking[100:]))["version"] == candidate["version"] and each)
+        result = eventually(lambda: (each := send(shaking[100:]))["version"] == candidate["version"] and each)
         assert result["labels"].count("shaking") >= 18
         assert (described()["candidate"], described()["untaught"]) == (None, {})
 
         label(minutes_ago(10))
         stale = teach()["candidate"]["version"]
         api.post("/api/models/use", json={"model": "m", "version": first["version"]}).raise_for_status()
-        wait_until(lambda: send(shaking[100:])["version"] == first["version"])
+        eventually(lambda: send(shaking[100:])["version"] == first["version"])
         assert "teach again" in api.post("/api/models/use", json={"model": "m", "version": stale}).text
     assert (models / "m.bfm").read_bytes() == original
     assert described()["untaught"]["shaking"] > 200
@@ -135,5 +135,5 @@ def test_a_candidate_publishes_nothing_until_it_is_made_live_and_can_be_taken_ba
 def test_a_damaged_model_is_named_on_its_page(serve, tmp_path):
     (tmp_path / "broken.bfm").write_bytes(b"junk")
     console = serve(models=tmp_path)
-    assert "broken.bfm" in wait_until(lambda: console.api.get("/api/models").json()["models"])[0]["error"]
+    assert "broken.bfm" in eventually(lambda: console.api.get("/api/models").json()["models"])[0]["error"]
     assert "broken.bfm" in console.api.get("/models").text

@@ -20,9 +20,7 @@ from bitfleet._console.store.database import Database
 from bitfleet._console.web import server
 from bitfleet._console.web.addresses import is_own_host
 
-ROUTES = [
-    (route.method, route.path.partition("{")[0] + "1" * ("{" in route.path)) for route in server.ROUTES
-]
+ROUTES = [(route.method, route.path.partition("{")[0] + "1" * ("{" in route.path)) for route in server.ROUTES]
 
 
 @pytest.fixture
