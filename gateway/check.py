@@ -18,6 +18,8 @@ def check(config: Config) -> GatewayCheck:
     files = load_initial_files(config, strict=True)
     catalog = files.catalog
     plan = [f"gateway {config.id!r}: frames and results under {config.prefix}/ on {broker}"]
+    if config.failover:
+        plan.append(f"failover among {', '.join(config.failover)}, with client ids that start with {config.session}")
     plan += [f"serial port {serial.port} at {serial.baud} baud" for serial in config.serial]
     for lorawan in config.lorawan:
         plan.append(f"{lorawan.server} on {lorawan.broker.resolve(Login()) if lorawan.broker else broker}")

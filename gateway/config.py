@@ -12,7 +12,7 @@ from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.evaluation.smoothing import MAX_WINDOWS, LabelRule, Smoothing
 from bitfleet._edge.link.broker import Broker, BrokerSettings, Login
 from bitfleet._edge.link.envelope import DEFAULT_BAUD
-from bitfleet._edge.link.topics import DEFAULT_DISCOVERY_PREFIX, DEFAULT_PREFIX, Topics
+from bitfleet._edge.link.topics import DEFAULT_DISCOVERY_PREFIX, DEFAULT_PREFIX, UNPORTABLE, Topics
 from bitfleet._edge.service.settings import Between, read_settings, state_folder
 from bitfleet._gateway.defaults import DEFAULT_METRICS, DEFAULT_METRICS_HOST
 
@@ -114,7 +114,9 @@ class Config:
     models: tuple[Path, ...] = ()
     id: str = field(default_factory=socket.gethostname)
     prefix: str = DEFAULT_PREFIX
+    portable_topics: bool | None = None
     devices: tuple[str, ...] = ("*",)
+    failover: tuple[str, ...] = ()
     offline_after_s: Annotated[float, Between(0.1)] | None = None
     spool: Path | None = None
     metrics: str | None = None
@@ -152,7 +154,7 @@ class Config:
         base = read_settings(Path(path), cls) if path is not None else cls()
         configured_ports = {settings.port: settings for settings in base.serial}
         ports = [Path(port).absolute() for port in ([serial] if isinstance(serial, str | Path) else serial)]
-        return replace(
+        config = replace(
             base,
             models=tuple(map(Path, models)) or base.models,
             broker=base.broker if broker is None else replace(base.broker, url=broker),
@@ -161,10 +163,25 @@ class Config:
             id=base.id if gateway_id is None else gateway_id,
             metrics=base.metrics if metrics is None else metrics,
         )
+        config._check_cluster()
+        return config
+
+    def _check_cluster(self) -> None:
+        """These hold only after the overrides, since partners may share one file and differ in `--id`."""
+        if self.topics.portable and UNPORTABLE.search(self.id + self.prefix + self.output.discovery_prefix):
+            raise BitfleetError(
+                "on a cluster, id and the prefixes must hold no space, dot, * or >; "
+                "if the broker carries those, set portable_topics = false"
+            )
+        if self.failover and self.id not in self.failover:
+            raise BitfleetError(f"failover must list this gateway's id, {self.id!r}, with those of its partners")
+        if self.failover and self.serial:
+            raise BitfleetError("a standby cannot read this gateway's serial port; serve it from one without failover")
 
     @property
     def topics(self) -> Topics:
-        return Topics(self.prefix, self.output.discovery_prefix)
+        portable = self.broker.is_cluster if self.portable_topics is None else self.portable_topics
+        return Topics(self.prefix, self.output.discovery_prefix, portable)
 
     @property
     def session(self) -> str:

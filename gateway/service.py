@@ -27,12 +27,13 @@ from bitfleet._edge.service.connection import Connection, Endpoint
 from bitfleet._edge.service.session import MAX_BATCH
 from bitfleet._gateway.config import Config
 from bitfleet._gateway.event_log import EventLog
+from bitfleet._gateway.failover import Failover
 from bitfleet._gateway.inputs.device_frames import FrameSubscription
 from bitfleet._gateway.inputs.lorawan_subscription import LoRaWANSubscription
 from bitfleet._gateway.inputs.serial_port import SerialPort
 from bitfleet._gateway.inputs.subscription import Subscription
 from bitfleet._gateway.model_watcher import ModelWatcher
-from bitfleet._gateway.outputs.messages import MessageCodec
+from bitfleet._gateway.outputs.messages import Message, MessageCodec
 from bitfleet._gateway.outputs.metrics import Gauges, MetricsServer
 from bitfleet._gateway.outputs.publisher import OFFLINE, ONLINE, Publisher
 from bitfleet._gateway.routing.records import RoutingRecord
@@ -79,15 +80,25 @@ class Gateway:
         self._table = self._router.table
         self._codec = MessageCodec(config, event_log)
         self._topics = topics
-        self._forget_topic, self._birth_topic = topics.gateway_forget(config.id), topics.discovery_birth
-        control_filters = [self._forget_topic, topics.all_gateway_statuses, topics.all_statuses]
+        self._failover = failover = Failover(config, self._table, event_log)
+        self._forget_topics = [topics.gateway_forget(gateway) for gateway in (config.id, *failover.partners)]
+        self._heartbeat_topics = {topics.gateway_heartbeat(partner): partner for partner in failover.partners}
+        self._birth_topic = topics.discovery_birth
+        control_filters = [
+            *self._forget_topics,
+            *self._heartbeat_topics,
+            topics.all_gateway_statuses,
+            topics.all_statuses,
+        ]
+        if failover.partners:
+            control_filters.append(topics.all_states)
         self._publisher = Publisher(
             endpoint(""),
             config,
             event_log,
             wake,
             control_filters=[*control_filters, *([self._birth_topic] if config.output.home_assistant else [])],
-            restore_filters=[topics.all_states],
+            restore_filters=[] if failover.partners else [topics.all_states],
             handle_message=self._handle_message,
         )
         for subscription in self._local:
@@ -225,7 +236,7 @@ class Gateway:
         self._enqueue(records, delivery)
 
     def _enqueue(self, records: list[RoutingRecord], delivery: Delivery | None = None) -> None:
-        self._outbox.add(self._codec.serialise(records), delivery)
+        self._outbox.add(self._codec.serialise(self._failover.publishable(records)), delivery)
 
     def _send(self) -> None:
         publisher = self._publisher
@@ -276,7 +287,21 @@ class Gateway:
             self._table.sweep(wall_time)
         for subscription in self._lorawan:
             subscription.check_delivery(now, self._table.has_online_devices)
+        if self._failover.partners:
+            self._tick_failover(now)
         self._notify_systemd()
+
+    def _tick_failover(self, now: float) -> None:
+        failover = self._failover
+        if failover.tick(now, online=self.online.is_set()):
+            if failover.last_active:  # the broker may have lost its will
+                self._outbox.add([Message(self._topics.gateway_status(failover.last_active), OFFLINE, retain=True)])
+            self._enqueue(failover.take_over(now))
+        if failover.is_active and self.online.is_set():
+            self._send_heartbeat()
+
+    def _send_heartbeat(self) -> None:
+        self._outbox.add([Message(self._topics.gateway_heartbeat(self.config.id), b"")])
 
     def _follow_clock(self) -> float:
         """The time. A Raspberry Pi has no real-time clock, so its time jumps when the network sets it."""
@@ -293,15 +318,21 @@ class Gateway:
         systemd.report(self.event_log.problems.values(), online=self.online.is_set(), ready=ready)
 
     def _handle_message(self, topic: str, payload: bytes, retained: bool) -> None:
-        if topic == self._forget_topic:
+        if topic in self._forget_topics:
             self._enqueue(self._table.forget(payload.decode(errors="replace")))
         elif topic == self._birth_topic:
             if payload == ONLINE:
                 self._table.schedule_all()
+        elif partner := self._heartbeat_topics.get(topic):
+            if self._failover.note_heartbeat(partner, time.monotonic()):
+                self._send_heartbeat()
         elif (gateway_id := self._topics.parse_gateway_status(topic)) is None:
-            self._codec.receive(self._table, topic, payload, time.time(), retained=retained)
+            self._codec.receive(self._table, topic, payload, time.time(), retained=retained, failover=self._failover)
         elif payload != ONLINE:
             self._table.forget_other_gateway(gateway_id)
+            self._failover.note_offline(gateway_id, time.monotonic())
+            if gateway_id == self.config.id and self.online.is_set() and not self._stopping:
+                self._publisher.announce(ONLINE)  # a partner gave it up, or the will of an old connection came late
 
     def _note_battery(self, device: str, percent: float | None) -> None:
         self._table.note_battery(device, percent)

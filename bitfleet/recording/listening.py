@@ -57,10 +57,10 @@ class Listener:
     def subscribed(self) -> Iterator[list[ReceivedFrame]]:
         """Connect, and yield the frames that arrived meanwhile. After a later outage the listener reconnects."""
         try:
-            early_frames = []
+            early_frames, attempts = [], 2 * len(self._subscription.endpoint.broker.nodes)  # with each MQTT version
             while not self._subscription.ready:
                 early_frames += self.poll()
-                if self._event_log.incidents["broker_away"] > 1:  # allow a second attempt, with MQTT 3.1.1
+                if self._event_log.incidents["broker_away"] >= attempts:
                     raise BitfleetError(self._event_log.latest["broker_away"].replace(" (frames)", ""))
             del self._event_log.incidents["broker_away"]
             yield early_frames

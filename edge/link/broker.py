@@ -91,9 +91,7 @@ class Broker:
 
         The login comes from the environment unless given.
         """
-        urls = [
-            _split_url(each) for each in re.split(r",\s*(?=\w+://)", url if isinstance(url, str) else ",".join(url))
-        ]
+        urls = [_split_url(each) for each in _list_urls(url)]
         usernames = {unquote(parts.username) for parts in urls if parts.username}
         if len(usernames) > 1 or len({parts.scheme for parts in urls}) > 1:
             raise BitfleetError("a broker's URLs must all have the same user, and all be mqtt:// or all be mqtts://")
@@ -159,6 +157,10 @@ class BrokerSettings:
     cert_file: Path | None = None
     key_file: Path | None = None
 
+    @property
+    def is_cluster(self) -> bool:
+        return len(_list_urls(self.url)) > 1
+
     def resolve(self, fallback: Login) -> Broker:
         """The broker's addresses and login, with its secrets read. Unset fields come from `fallback`."""
         password = configured_secret(self.password_file, self.password_env, "password")
@@ -173,6 +175,11 @@ class BrokerSettings:
         if broker.tls:
             broker.tls_context()  # report bad certificates now, not at the first connection
         return broker
+
+
+def _list_urls(urls: str | Sequence[str]) -> list[str]:
+    """A user's name may hold a comma, so only one that precedes a scheme ends a URL."""
+    return re.split(r",\s*(?=\w+://)", urls if isinstance(urls, str) else ",".join(urls))
 
 
 def _split_url(url: str) -> SplitResult:
@@ -263,7 +270,7 @@ def _connected(
         failures.put(f"refused {request}: {reason}" if reason.is_failure else None)
 
     def move_on(client: "Client", _userdata: object = None) -> None:
-        if has_started and len(nodes) > 1:
+        if has_started:
             node = next(turns)
             client.connect_async(node.host, node.port, KEEPALIVE_S)
 
@@ -282,9 +289,10 @@ def _connected(
     ) -> None:
         needs = "a client certificate (BITFLEET_CERT_FILE, BITFLEET_KEY_FILE)" if broker.tls else "TLS (mqtts://)"
         failures.put(f"closed the connection without an answer; it may need {needs}")
-        if reason.is_failure:
-            evictions.closed()
+        if reason.is_failure and len(nodes) > 1:
             move_on(client)
+        elif reason.is_failure:
+            evictions.closed()
 
     client = broker.client(client_id)
     client.on_connect, client.on_disconnect, client.on_connect_fail = on_connect, on_disconnect, move_on

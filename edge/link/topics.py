@@ -1,9 +1,11 @@
 """Builds and parses the MQTT topics. Names are escaped so that each is exactly one topic level."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import NamedTuple
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 from bitfleet._edge.errors import BitfleetError
 
@@ -18,6 +20,7 @@ _NON_CHARACTERS = "\ufdd0-\ufdef" + "".join(
 )
 _FORBIDDEN = f"+#\x00-\x1f\x7f-\x9f\ud800-\udfff{_NON_CHARACTERS}"
 _RESERVED = re.compile(f"[/{_FORBIDDEN}]|%(?=[0-9A-F]{{2}})")
+UNPORTABLE = re.compile("[ .*>]")  # NATS and RabbitMQ refuse some of these, and read others as separators or wildcards
 _ESCAPED = re.compile("(?:%[0-9A-F]{2})+")
 
 
@@ -31,16 +34,22 @@ def escape(name: str) -> str:
     return _RESERVED.sub(_percent_encode, name)
 
 
+@lru_cache(maxsize=4096)
+def escape_portably(name: str) -> str:
+    """A topic level that every broker carries."""
+    return UNPORTABLE.sub(_percent_encode, escape(name))
+
+
 def _percent_encode(match: re.Match[str]) -> str:
-    return quote(match[0], safe="", errors="surrogatepass")
+    return "".join(f"%{byte:02X}" for byte in match[0].encode(errors="surrogatepass"))
 
 
-def unescape(level: str) -> str:
-    """The inverse of `escape`. A level that `escape` would not have written is returned unchanged."""
+def unescape(level: str, *, portable: bool = True) -> str:
+    """The inverse of `escape`, and of `escape_portably`. A level that neither would write is returned unchanged."""
     if "%" not in level:
         return level
     name = _ESCAPED.sub(lambda match: unquote(match[0]), level)
-    return name if escape(name) == level else level
+    return name if escape(name) == level or (portable and escape_portably(name) == level) else level
 
 
 def _is_index(level: str) -> bool:
@@ -61,6 +70,7 @@ class Topics:
 
     prefix: str = DEFAULT_PREFIX
     discovery_prefix: str = DEFAULT_DISCOVERY_PREFIX
+    portable: bool = False  # whether the names of devices, models and classes are escaped for every broker
 
     def __post_init__(self) -> None:
         for prefix in self.prefix, self.discovery_prefix:
@@ -69,31 +79,35 @@ class Topics:
                     f"the topic prefix {prefix!r} must be one or more names joined by /, with no +, # or leading $"
                 )
 
+    @cached_property
+    def _escape(self) -> Callable[[str], str]:
+        return escape_portably if self.portable else escape
+
     # A device's topics
 
     def up(self, device: str) -> str:
-        return f"{self.prefix}/{escape(device)}/up"
+        return f"{self.prefix}/{self._escape(device)}/up"
 
     def down(self, device: str) -> str:
-        return f"{self.prefix}/{escape(device)}/down"
+        return f"{self.prefix}/{self._escape(device)}/down"
 
     def sample(self, device: str, order_id: str, index: int) -> str:
-        return f"{self.prefix}/{escape(device)}/sample/{order_id}/{index}"
+        return f"{self.prefix}/{self._escape(device)}/sample/{order_id}/{index}"
 
     def forwarded_frame(self, device: str) -> str:
-        return f"{self.prefix}/{escape(device)}/frame"
+        return f"{self.prefix}/{self._escape(device)}/frame"
 
     def result(self, device: str, model: str) -> str:
-        return f"{self.prefix}/{escape(device)}/class/{escape(model)}"
+        return f"{self.prefix}/{self._escape(device)}/class/{self._escape(model)}"
 
     def state(self, device: str, model: str) -> str:
-        return f"{self.prefix}/{escape(device)}/state/{escape(model)}"
+        return f"{self.prefix}/{self._escape(device)}/state/{self._escape(model)}"
 
     def event(self, device: str, model: str, label: object) -> str:
-        return f"{self.prefix}/{escape(device)}/event/{escape(model)}/{escape(str(label))}"
+        return f"{self.prefix}/{self._escape(device)}/event/{self._escape(model)}/{self._escape(str(label))}"
 
     def status(self, device: str) -> str:
-        return f"{self.prefix}/{escape(device)}/status"
+        return f"{self.prefix}/{self._escape(device)}/status"
 
     # A gateway's topics
 
@@ -112,6 +126,10 @@ class Topics:
     def gateway_marker(self, gateway_id: str) -> str:
         """Where a gateway sends itself timestamps, to measure how long frames wait in the broker."""
         return f"{self.gateways}/{escape(gateway_id)}/mark"
+
+    def gateway_heartbeat(self, gateway_id: str) -> str:
+        """Where a gateway tells its standbys that it is active."""
+        return f"{self.gateways}/{escape(gateway_id)}/active"
 
     def gateway_forget(self, gateway_id: str) -> str:
         """Where `purge` asks a gateway to forget a device."""
@@ -195,7 +213,7 @@ class Topics:
         """The device of an `up` or `frame` topic."""
         parts = topic.rsplit("/", 2)
         if len(parts) == 3 and parts[0] == self.prefix and parts[2] in ("up", "frame"):
-            return unescape(parts[1])
+            return unescape(parts[1], portable=self.portable)
         return None
 
     def parse_device(self, topic: str) -> DeviceTopic | None:

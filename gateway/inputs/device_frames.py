@@ -3,6 +3,9 @@
 MQTT does not say how long a message waited in the broker. So while frames arrive, the gateway publishes a marker with
 a timestamp to itself each second: whatever is delivered after a marker reached the broker after that timestamp. During
 a silence, a marker every few seconds shows that the subscription still delivers.
+
+A cluster falls silent while it elects a leader, and may queue each topic filter apart. There a marker is sent every
+second, on a topic that matches the frames' own filter.
 """
 
 import math
@@ -29,9 +32,14 @@ class FrameSubscription(Subscription):
     def __init__(self, endpoint: Endpoint, config: Config, event_log: EventLog, wake: Callable[[], None]) -> None:
         self._topics = topics = config.topics
         self._marker_topic, self._probe_topic = topics.gateway_marker(config.id), topics.probe
+        self._is_clustered = bool(endpoint.broker.other_addresses or config.failover)
         self._uses_wildcard = any(letter in "*?[" for pattern in config.devices for letter in pattern)
         filters = [topics.all_uplinks] if self._uses_wildcard else [topics.up(device) for device in config.devices]
-        super().__init__(endpoint, "frames", [*filters, self._marker_topic], event_log, wake)
+        if self._is_clustered and self._uses_wildcard:
+            self._marker_topic = self._probe_topic
+        else:
+            filters.append(self._marker_topic)
+        super().__init__(endpoint, "frames", filters, event_log, wake)
         self._nonce = b""  # identifies this connection's markers
         self._received_at = self._ticked_at = -math.inf
         self._probe_sent = self._marker_seen = False
@@ -59,9 +67,9 @@ class FrameSubscription(Subscription):
             return
         busy = self._received_at >= self._ticked_at or self.unacknowledged or self.has_input()
         tick_is_late = now - self._ticked_at >= _MAX_CERTAIN_DELAY_S
-        if not busy and not tick_is_late:  # the broker's queue has been empty since the last tick
+        if not (busy or tick_is_late or self._is_clustered):  # the broker's queue has been empty since the last tick
             self.queued_after = max(self.queued_after, self._ticked_at)
-        if busy or tick_is_late or self._silent_ticks == _MAX_SILENT_TICKS // 3:
+        if busy or tick_is_late or self._is_clustered or self._silent_ticks == _MAX_SILENT_TICKS // 3:
             self._send_marker(self.client)
         self._ticked_at = now
         self._silent_ticks = 0 if busy else self._silent_ticks + 1
@@ -73,7 +81,7 @@ class FrameSubscription(Subscription):
 
     def _check_access(self, client: Client, now: float) -> None:
         """Probe a silent subscription: mosquitto grants one that its ACL forbids, and then delivers nothing."""
-        if self._received_at > -math.inf or not self._uses_wildcard:
+        if self._received_at > -math.inf or not self._uses_wildcard or (self._is_clustered and self._marker_seen):
             self.event_log.clear_problem(self._probe_topic)
         elif now - self.opened_at > _PROBE_AFTER_S and not self._probe_sent:
             self._probe_sent = True

@@ -58,5 +58,6 @@ class Subscription(Session):
                 self.event_log.incident("skipped" if isinstance(error, SkippedError) else "bad_frame", str(error))
             else:
                 uplink.durable, uplink.redelivered = qos > 0, dup
+                uplink.time_uncertain |= dup and uplink.link.via == "mqtt"  # NATS repeats a frame after newer ones
                 uplinks.append(uplink)
         return Delivery(uplinks, acknowledge)

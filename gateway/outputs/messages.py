@@ -9,6 +9,7 @@ from bitfleet._edge.link import serialisation
 from bitfleet._edge.link.frames import pack_frame
 from bitfleet._gateway.config import Config
 from bitfleet._gateway.event_log import EventLog
+from bitfleet._gateway.failover import Failover
 from bitfleet._gateway.outputs import home_assistant, payloads
 from bitfleet._gateway.routing.device_table import DeviceTable
 from bitfleet._gateway.routing.records import (
@@ -75,7 +76,16 @@ class MessageCodec:
                 assert_never(record)
         return messages
 
-    def receive(self, table: DeviceTable, topic: str, payload: bytes, now: float, *, retained: bool) -> None:
+    def receive(
+        self,
+        table: DeviceTable,
+        topic: str,
+        payload: bytes,
+        now: float,
+        *,
+        retained: bool,
+        failover: Failover | None = None,
+    ) -> None:
         """Pass a status or state to the table, unless it is this process's own."""
         parsed = self._topics.parse_device(topic)
         if not (payload and parsed and table.may_restore(parsed.device)):
@@ -95,6 +105,8 @@ class MessageCodec:
             return
         if is_own:
             table.restore(record, now)
+        elif failover and fields["gateway"] in failover.partners:
+            failover.note_report(record, now, retained=retained)
         elif isinstance(record, DeviceState):
             table.note_other_state(record)
         elif not retained:

@@ -14,6 +14,7 @@ from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
+from bitfleet._edge.link.topics import UNPORTABLE
 from bitfleet._edge.service.connection import Connection, Endpoint
 from bitfleet._gateway.config import Config
 from bitfleet._gateway.event_log import EventLog
@@ -91,8 +92,10 @@ class Publisher(Connection):
             self._count_drops(payload)
         elif topic != self._claim_topic:
             self._handle_message(topic, payload, message.retain)
-        elif payload == self._claim and not self.ready:
+        elif payload == self._claim:
             self.event_log.clear_problem(self._claim_topic)
+            if self.ready:
+                return
             if self._claim_returned or not self.may_retain:
                 self._finish_handshake(client)
             else:
@@ -156,6 +159,12 @@ class Publisher(Connection):
             self.event_log.clear_problem("publish")
         if self.ready and now - self.opened_at > 3 * _ID_CONFLICT_BACKOFF_S:
             self.event_log.clear_problem("id")
+
+    def _closed_text(self) -> str:
+        """NATS closes the connection at a topic that it cannot carry."""
+        topics = [self._claim_topic, *(message.topic for message, _ in self.outbox.in_flight.values())]
+        topic = next(filter(UNPORTABLE.search, topics), None)
+        return super()._closed_text() + (f"; if it cannot carry {topic!r}, set portable_topics = true" if topic else "")
 
     def _finish_handshake(self, client: Client) -> None:
         self.become_ready()

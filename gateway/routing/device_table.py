@@ -87,7 +87,7 @@ class DeviceTable:
     def may_restore(self, name: str) -> bool:
         return is_valid_device_name(name) and bool(self.serves(name))
 
-    def restore(self, record: DeviceStatus | DeviceState, now: float) -> None:
+    def restore(self, record: DeviceStatus | DeviceState, now: float, *, inherited: bool = False) -> None:
         """Adopt a status or a state that an earlier process reported, unless this process knows better already."""
         device = self.devices.get(record.device) or self.new_device(record.device)
         if device.name not in self.devices and not self.admit(device, []):
@@ -95,7 +95,7 @@ class DeviceTable:
         if isinstance(record, DeviceState):
             if (tracker := device.trackers.get(record.model)) and tracker.last_seen:
                 return
-            device.trackers[record.model] = StateTracker.restore(record)
+            device.trackers[record.model] = StateTracker.restore(record, inherited=inherited)
             device.last_seen = device.last_seen or record.last_seen
         elif not device.reported_at:
             device.restore_status(record, now)

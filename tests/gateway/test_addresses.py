@@ -5,12 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from brokers import free_port, wait_until
+from hypothesis import given
+from hypothesis import strategies as st
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from rigs import FakeSensor, wait_for_payloads
 
 import bitfleet
 from bitfleet._edge.link.broker import Broker, Login, connected
+from bitfleet._edge.link.topics import Topics
 from bitfleet._gateway.config import Config
 
 
@@ -85,3 +88,17 @@ def test_a_login_does_not_follow_a_referral(broker, serve, stack):
     unlisted.setblocking(False)
     with pytest.raises(BlockingIOError):
         unlisted.accept()
+
+
+@given(st.text(" .*>%2E0/aé", min_size=1))
+def test_on_a_cluster_any_name_is_a_level_that_every_broker_carries_and_every_reader_understands(name):
+    topics = Config.read(broker="mqtt://one,mqtt://two", gateway_id="g").topics
+    assert not set(" .*>") & set(topic := topics.event(name, name, name))
+    assert Topics().parse_device(topic) == (name, "event", name)
+    assert topics.parse_sender(topics.up(name)) == name
+
+
+def test_with_one_address_names_are_escaped_as_before():
+    topics = Config.read(gateway_id="pi.local").topics
+    assert topics.event("a.b", "m", "at rest") == "bitfleet/a.b/event/m/at rest"
+    assert topics.parse_sender("bitfleet/a%20b/up") == "a%20b"
