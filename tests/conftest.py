@@ -25,13 +25,19 @@ def shared():
 
 
 @pytest.fixture(scope="session")
-def need():
-    """Finds a program. Without it a test is skipped, or in CI fails."""
+def lack():
+    """Skips a test that lacks a tool, or in CI fails it."""
+    return pytest.fail if os.environ.get("CI") else pytest.skip
+
+
+@pytest.fixture(scope="session")
+def need(lack):
+    """Finds a program that a test needs."""
 
     def find(program):
         if path := shutil.which(program, path=os.pathsep.join([os.environ["PATH"], "/usr/sbin", "/usr/local/sbin"])):
             return path
-        return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+        return lack(f"{program} is not installed")
 
     return find
 
