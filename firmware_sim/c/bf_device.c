@@ -20,8 +20,7 @@ bf_status bf_open(bf_device **opened, const bf_model *model, void *ram, size_t r
     *opened = NULL;
     if (!bf_crc_matches(model->image, model->image_bytes)) return BF_ERROR_BLOB;
     if (needed > ram_bytes || (uintptr_t)ram % offsetof(alignment_probe, word)) return BF_ERROR_RAM;
-    /* The stores are volatile so that the compiler does not replace the loop with the library's memset. */
-    while (needed--) ((volatile uint8_t *)ram)[needed] = 0;
+    bf_clear(ram, (size_t)needed);
     device->model = model;
     BF_SCRATCH(device) = (int32_t *)ram + BF_STATE_BYTES / 4;
     device->samples = (int16_t *)BF_SCRATCH_END(device);

@@ -70,7 +70,7 @@ void bf_measure(bf_device *device) {
     pass.measured = pass.used = 0;
     pass.features = device->features;
     pass.sums = BF_SCRATCH(device);
-    for (unsigned i = 0; i < pooled; i++) ((volatile int32_t *)pass.sums)[i] = 0; /* volatile, as in bf_open */
+    for (unsigned i = 0; i < pooled; i++) ((volatile int32_t *)pass.sums)[i] = 0; /* volatile, as in bf_clear */
     run_blocks(&pass, front_end->streaming);
     const int16_t *samples = pass.samples;
     pass.norm = norms;

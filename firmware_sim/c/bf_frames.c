@@ -28,7 +28,7 @@ static void put_u16(bf_writer *writer, unsigned value) {
 bf_status bf_start(bf_sender *sender, bf_device *device, bf_kind kind, unsigned boot, uint32_t *queue,
                    size_t queue_bytes) {
     const bf_model *model = device->model;
-    for (size_t i = 0; i < sizeof *sender; i++) ((volatile uint8_t *)sender)[i] = 0; /* as in bf_open */
+    bf_clear(sender, sizeof *sender);
     if ((unsigned)kind > BF_LABEL || !model->ids[kind]) return BF_ERROR_KIND;
     sender->compact = kind == BF_COMPACT;
     sender->kind = (uint8_t)(kind >= BF_FEATURES ? kind : model->hyperplanes ? BF_BITS : BF_FEATURES);
@@ -36,7 +36,7 @@ bf_status bf_start(bf_sender *sender, bf_device *device, bf_kind kind, unsigned 
     sender->last_label = -1;
     sender->device = device;
     sender->queue = queue;
-    sender->body_bytes = kind == BF_LABEL ? 1 : kind == BF_FEATURES ? 2 * model->n_features : model->code_bytes;
+    sender->body_bytes = BF_BODY_BYTES(model, kind);
     sender->stride = BF_QUEUE_WORDS(1, sender->body_bytes);
     sender->room = queue_bytes / 4 / sender->stride;
     return sender->room ? BF_OK : BF_ERROR_RAM;
@@ -104,7 +104,7 @@ bf_status bf_queue(bf_sender *sender, uint32_t now_ms) {
     /* An unchanged label is not queued, unless the next window would come too late for the heartbeat. */
     if (!heartbeat_ms || label < 0 || label != sender->last_label || since_ms + period_ms > heartbeat_ms) {
         sender->last_label = label;
-        append(sender, device->model->has_rate && number == previous + 1 && since_ms == period_ms, since_ms);
+        append(sender, device->model->rate && number == previous + 1 && since_ms == period_ms, since_ms);
     }
     return BF_OK;
 }

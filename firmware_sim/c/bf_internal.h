@@ -81,6 +81,15 @@ BF_INLINE void bf_set_bit(uint8_t *code, unsigned index, unsigned value) {
     *byte = (uint8_t)((index & 7 ? *byte : 0) | value << (index & 7));
 }
 
+/* The stores are volatile so that the compiler does not replace the loop with the library's memset. */
+BF_INLINE void bf_clear(void *start, size_t bytes) {
+    while (bytes--) ((volatile uint8_t *)start)[bytes] = 0;
+}
+
+void bf_copy(void *to, const void *from, size_t bytes);
+
+#define BF_CRC_RESIDUE 0x2144DF1Cu /* the CRC of any bytes that end with their own CRC */
+
 uint32_t bf_crc(uint32_t crc, unsigned byte);
 uint32_t bf_flash_crc(uint32_t crc, const uint8_t *start, const uint8_t *end);
 int bf_crc_matches(const uint8_t *image, uint32_t image_bytes);
@@ -109,8 +118,14 @@ void bf_read_array(bf_reader *reader, bf_array *array, uint32_t count, int32_t l
 uint32_t bf_sum(const bf_array *array, uint32_t count);
 int bf_read_tables(bf_reader *reader, bf_tables *tables, unsigned branches);
 unsigned bf_evaluate_tree(bf_reader *reader, bf_device *device);
+/* Gives a loaded model the conversions that follow its image, before `end`. Returns where they end, or NULL. */
+const uint8_t *bf_read_short_table(bf_model *model, const bf_sensor *linked, bf_sensor *sensors, const uint8_t *end);
 
 /* ---- Writing frames ---- */
+
+/* The bytes of one window in a frame of this kind, before any compression. */
+#define BF_BODY_BYTES(model, kind)                                                                                     \
+    ((kind) == BF_LABEL ? 1 : (kind) == BF_FEATURES ? 2 * (model)->n_features : (model)->code_bytes)
 
 /* Counts every byte, and stores those that fit. */
 typedef struct {

@@ -10,7 +10,7 @@
 #include <stdint.h>
 
 /* Raised whenever a struct here changes, so that a model exported for other structs does not compile. */
-#define BF_LAYOUT_VERSION 4
+#define BF_LAYOUT_VERSION 5
 
 #ifdef __cplusplus
 extern "C" {
@@ -156,7 +156,7 @@ typedef struct {
 typedef struct {
     unsigned window, channels; /* the samples in a window, and the values in a sample */
     unsigned n_features, code_bytes, n_classes;
-    unsigned has_rate; /* whether the sample rate is known */
+    uint32_t rate;     /* the bits of the sample rate as a float; 0 if it is not known */
     uint16_t ids[4];   /* the frame id for each bf_kind; 0 if the model cannot make that kind */
     uint32_t hop, bits, scratch_words, max_features, image_bytes;
     const uint8_t *image, *names;
@@ -187,6 +187,7 @@ int bf_collect_overlapping(bf_device *device, const int32_t *sample);
 int bf_collect_window_mapped(bf_device *device, const int32_t *sample);
 int bf_collect_octaves_mapped(bf_device *device, const int32_t *sample);
 int bf_collect_overlapping_mapped(bf_device *device, const int32_t *sample);
+void bf_map_axes(bf_model *model); /* gives a loaded model the right one of those */
 int32_t bf_convert(bf_device *device, const bf_sensor *sensor, int32_t count);
 void bf_measure_octaves(bf_pass *pass, const bf_block *block);
 void bf_measure_mean(bf_pass *pass, const bf_block *block);

@@ -52,7 +52,7 @@ static BF_NOINLINE void read_signal(bf_reader *reader, bf_model *model) {
     const uint8_t *rate = bf_take(reader, 4);
     uint32_t rate_bits = rate ? bf_bits(rate, 0) : 0;
     if (rate_bits > BF_MAX_RATE_BITS && rate_bits != 0x80000000u) bf_fail(reader, BF_ERROR_BLOB);
-    model->has_rate = rate_bits << 1 != 0;
+    model->rate = rate_bits << 1 >> 1;
     bf_array unused; /* the runtime works in counts */
     bf_read_array(reader, &unused, model->channels, -120, 120);
     bf_read_array(reader, &unused, model->channels, -BF_POW2(22), BF_POW2(22));
@@ -361,67 +361,5 @@ bf_status bf_load(bf_loaded *loaded, const uint8_t *blob, size_t max_bytes) {
     model->code_bytes = (unsigned)((model->bits + 7) / 8);
     model->image = blob;
     model->image_bytes = image_bytes;
-    return BF_OK;
-}
-
-static uint32_t read_u32(bf_reader *reader) { return bf_uint(reader, 0, UINT32_MAX); }
-
-static uint64_t read_u64(bf_reader *reader) {
-    uint64_t low = read_u32(reader);
-    return low | (uint64_t)read_u32(reader) << 32;
-}
-
-/* A table's CRC covers the CRC before it, so a table that an earlier model left in flash is rejected. */
-static int table_is_sound(bf_reader *reader, const uint8_t *start) {
-    bf_take(reader, 4);
-    return !reader->status && bf_crc_matches(start - 4, (uint32_t)(reader->at - start) + 4);
-}
-
-/* The second table only saves time, so a model runs without it. */
-static void read_quick_table(bf_reader *reader, bf_sensor *sensors, unsigned channels) {
-    const uint8_t *start = reader->at;
-    for (bf_sensor *sensor = sensors; sensor < sensors + channels; sensor++) {
-        sensor->first = bf_sint(reader);
-        sensor->quick = read_u32(reader);
-        sensor->fine_step = read_u32(reader);
-        sensor->fine_start = read_u32(reader);
-        sensor->shift = (uint8_t)read_uint(reader, 0, 31);
-        sensor->coarse_step = read_u32(reader);
-        sensor->coarse_start = read_u32(reader);
-    }
-    if (table_is_sound(reader, start)) return;
-    while (channels--) sensors[channels].quick = 0;
-}
-
-bf_status bf_load_sensors(bf_loaded *loaded, bf_sensor *sensors, unsigned channels, size_t max_bytes) {
-    bf_model *model = &loaded->model;
-    const uint8_t *image = model->image;
-    model->image = NULL;
-    if (!image || channels != model->channels || max_bytes < model->image_bytes) return BF_ERROR_BLOB;
-    bf_reader reader = {image + model->image_bytes, image + max_bytes, model, BF_OK, 1, 0};
-    unsigned mapped = 0;
-    for (unsigned channel = 0; channel < channels; channel++) {
-        bf_sensor *sensor = sensors + channel;
-        sensor->next = channel + 1 < channels ? sensor + 1 : NULL;
-        sensor->start = read_u64(&reader);
-        sensor->step = read_u64(&reader);
-        sensor->low = bf_sint(&reader);
-        sensor->high = bf_sint(&reader);
-        unsigned wiring = read_uint(&reader, 0, channels > 64 ? 1 : 127), source = channel ^ wiring >> 1;
-        if (source >= channels) bf_fail(&reader, BF_ERROR_BLOB);
-        sensor->below = wiring & 1 ? INT16_MAX : INT16_MIN;
-        sensor->source = (uint8_t)(source * sizeof(int32_t));
-        mapped |= wiring >> 1;
-    }
-    if (!table_is_sound(&reader, image + model->image_bytes)) return BF_ERROR_BLOB;
-    read_quick_table(&reader, sensors, channels);
-    if (mapped) {
-        model->collect = model->banks > 1 ? bf_collect_overlapping_mapped
-                         : model->octaves ? bf_collect_octaves_mapped
-                                          : bf_collect_window_mapped;
-    }
-    model->convert = bf_convert;
-    model->sensors = sensors;
-    model->image = image;
     return BF_OK;
 }

@@ -1,8 +1,6 @@
 /* Access to bit-packed arrays, which are read in place one byte at a time, and arithmetic that the stages share. */
 #include "bf_internal.h"
 
-#define BF_CRC_RESIDUE 0x2144DF1Cu /* the CRC of any bytes that end with their own CRC */
-
 uint32_t bf_bits(const uint8_t *bytes, uint32_t bit_offset) {
     const uint8_t *byte = bytes + (bit_offset >> 3);
     uint32_t word = BF_FLASH_BYTE(byte) | (uint32_t)BF_FLASH_BYTE(byte + 1) << 8 |
@@ -18,6 +16,11 @@ static BF_NOINLINE int32_t long_at(const bf_array *array, uint32_t index) {
 
 int32_t bf_at(const bf_array *array, uint32_t index) {
     return array->width > 17 ? long_at(array, index) : bf_short_at(array, index, 3);
+}
+
+/* The stores are volatile so that the compiler does not replace the loop with the library's memcpy. */
+void bf_copy(void *to, const void *from, size_t bytes) {
+    while (bytes--) ((volatile uint8_t *)to)[bytes] = ((const uint8_t *)from)[bytes];
 }
 
 /* Updates zlib's CRC-32 with one byte. The initial value is 0. */

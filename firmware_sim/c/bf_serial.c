@@ -39,3 +39,33 @@ size_t bf_envelope(uint8_t *envelope, size_t limit, const char *address, const u
     next_block(&cobs); /* no block follows, so the zero written for its length is the closing delimiter */
     return cobs.writer.length <= limit ? cobs.writer.length : 0;
 }
+
+/* The length of the content of a whole envelope, which is decoded in the buffer; 0 if it is unsound or for another. */
+static size_t check(const bf_unwrapper *unwrapper, const uint8_t **content) {
+    const uint8_t *bytes = unwrapper->buffer;
+    size_t length = unwrapper->length, at = 0;
+    uint32_t crc = 0;
+    if (unwrapper->left || !length || length > unwrapper->room || length <= (size_t)bytes[0] + 5) return 0;
+    for (; at < bytes[0]; at++) {
+        if (!unwrapper->address[at] || (uint8_t)unwrapper->address[at] != bytes[1 + at]) return 0;
+    }
+    for (size_t i = 0; i < length; i++) crc = bf_crc(crc, bytes[i]);
+    *content = bytes + 1 + at;
+    return unwrapper->address[at] || crc != BF_CRC_RESIDUE ? 0 : length - at - 5;
+}
+
+size_t bf_unwrap(bf_unwrapper *unwrapper, uint8_t byte, const uint8_t **content) {
+    if (!byte) {
+        size_t length = check(unwrapper, content);
+        unwrapper->length = unwrapper->left = unwrapper->owes_zero = 0;
+        return length;
+    }
+    int is_data = unwrapper->left != 0; /* otherwise it is a block's length */
+    if ((is_data || unwrapper->owes_zero) && unwrapper->length <= unwrapper->room) {
+        if (unwrapper->length < unwrapper->room) unwrapper->buffer[unwrapper->length] = is_data ? byte : 0;
+        unwrapper->length++;
+    }
+    if (!is_data) unwrapper->owes_zero = byte != 255;
+    unwrapper->left = (uint8_t)((is_data ? unwrapper->left : byte) - 1);
+    return 0;
+}

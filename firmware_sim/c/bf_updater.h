@@ -5,7 +5,8 @@
  *     bf_update_receive  each downlink
  *     bf_update_peek     writes a report or an upload, if one is due; call bf_update_sent when it has gone
  *
- * Its structs are sent and stored as they lie in memory, so it needs a little-endian processor.
+ * Its structs are sent and stored as they lie in memory, and it reads flash as it reads RAM. So it needs a
+ * little-endian processor other than an AVR.
  */
 #ifndef BF_UPDATER_H
 #define BF_UPDATER_H
@@ -43,12 +44,14 @@ typedef struct {
     uint8_t send; /* a bf_kind */
 } bf_settings;
 
+#define BF_ALL_KINDS 15 /* for `sends` */
+
 enum { BF_NEEDS_CLASSIFIER = 1, BF_NEEDS_SIGNATURE = 2 };
 
 /* What the program has room for, and allows. Beside each field is what bf_node_init sets. */
 typedef struct {
     uint32_t ram_bytes, slot_bytes, queue_bytes, sample_bytes;
-    uint32_t min_period_ms, max_period_ms; /* 0 and a day */
+    uint32_t min_period_ms, max_period_ms; /* 0 and a day. At most 2,000,000,000 */
     uint32_t trial_s;                      /* 2 days: how long a model runs unconfirmed. At most 2,000,000 */
     uint32_t report_s;                     /* 6 hours: the longest time between reports. At most 2,000,000 */
     uint16_t retry_s;                      /* 30: the time until a report is first repeated */
@@ -109,11 +112,13 @@ typedef struct {
 struct bf_updater {
     uint8_t battery; /* in percent, or BF_NO_BATTERY */
     uint8_t changed; /* not 0 if the model or the settings are to change. Until then, nothing is taken or sent */
-    uint8_t sampling, part, peeked_parts, clean;
+    uint8_t sampling, part;
     bf_state state; /* its `settings` and `phase` */
     const bf_board *board;
     bf_device *device; /* the running model */
-    uint32_t record_at, described, peeked_bytes, due_ms, wait_s, trial_end_ms;
+    uint32_t record_at, described, due_ms, wait_s, trial_end_ms;
+    size_t peeked;
+    int clean;
 };
 
 /* `name` is any text that differs between devices. Call bf_update_open next. */
@@ -129,6 +134,10 @@ void bf_update_receive(bf_updater *updater, const uint8_t *downlink, size_t leng
 size_t bf_update_peek(bf_updater *updater, uint8_t *frame, size_t limit, uint32_t now_ms);
 void bf_update_sent(bf_updater *updater, uint32_t now_ms);
 
+/* Call this after bf_sent. Every BF_REPORT_FRAMES frames it makes a report due, for a gateway that started late. */
+#define BF_REPORT_FRAMES 32
+void bf_update_windows_sent(bf_updater *updater, const bf_sender *sender);
+
 /* ---- Samples ---- */
 
 /* The size of a buffer for that many windows. */
@@ -138,10 +147,10 @@ void bf_update_sent(bf_updater *updater, uint32_t now_ms);
 struct bf_sampler {
     uint8_t *buffer; /* of limits.sample_bytes */
     size_t (*peek)(bf_updater *, uint8_t *, size_t, uint32_t);
-    void (*sent)(bf_updater *);
-    uint32_t length, window_at, at, peeked;
+    void (*sent)(bf_updater *, size_t);
+    uint32_t length, window_at, at;
     uint16_t tag, ranges[BF_MAX_RANGES][2];
-    uint8_t n_ranges, aligned, saturated;
+    uint8_t range, n_ranges, saturated;
 };
 
 /* Call this with each sample that bf_push took, and what that returned. After bf_gap, call it with NULL. */

@@ -34,7 +34,8 @@ typedef enum {
     BF_ERROR_RAM = 4,     /* the RAM is too small, or not aligned as a bf_word */
     BF_ERROR_KIND = 5,    /* the model cannot make such frames */
     BF_ERROR_WINDOW = 6,  /* there is no whole window to work on */
-    BF_ERROR_LIMIT = 7    /* windows are waiting, and not even one fits the frame */
+    BF_ERROR_LIMIT = 7,   /* windows are waiting, and not even one fits the frame */
+    BF_ERROR_FLASH = 8    /* a node's flash has too few pages, or pages of an unusable size */
 } bf_status;
 
 /* ---- Loading a model that is flashed separately. One from `bitfleet pack --format c` needs none of this. ---- */
@@ -200,7 +201,7 @@ typedef struct {
     uint8_t *buffer; /* of BF_ENVELOPE_BYTES for the longest downlink */
     size_t room;
     size_t length;
-    uint8_t left, full;
+    uint8_t left, owes_zero;
 } bf_unwrapper;
 
 /* Takes one byte. If that ends a sound envelope for this address, it returns the length of what the envelope holds, and

@@ -51,7 +51,7 @@ def layout_source(model: Model, image: bytes, name: str, sensors: Sequence[Senso
         "n_features": model.encoder.n_features,
         "code_bytes": model.code_bytes,
         "n_classes": len(model.classes) if classifier else 0,
-        "has_rate": int(np.float32(signal.rate_hz) > 0),
+        "rate": f"{np.float32(abs(signal.rate_hz)).view(np.uint32)}u",
         "ids": f"{{{codec.encoder_id}, {compact_id}, {codec.encoder_id}, {label_id}}}",
         "hop": signal.hop,
         "bits": model.bits,

@@ -1,7 +1,6 @@
 """The C sources for one model. Names from the user appear only in identifiers and comments, and are sanitised."""
 
 import re
-import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -12,6 +11,7 @@ import numpy as np
 
 from bitfleet._edge.arrays import Array
 from bitfleet._edge.board.axes import AxisMap, format_axes, identity
+from bitfleet._edge.board.fit import describe
 from bitfleet._edge.board.sensors import Sensor, scaling
 from bitfleet._edge.cost.ram import ram_bytes
 from bitfleet._edge.inference.model import Model
@@ -44,6 +44,12 @@ def _constants(prefix: str, names: Iterable[object], remarks: Iterable[str]) -> 
             constant += f"_{index}"
         lines[constant] = f"    {prefix}_{constant} = {index}, /* {_quoted(name)}{remark} */"
     return "\n".join(lines.values())
+
+
+def _byte_lines(data: bytes) -> str:
+    return "\n".join(
+        "    " + " ".join(f"0x{byte:02x}," for byte in data[at : at + 16]) for at in range(0, len(data), 16)
+    )
 
 
 def _hash(values: Array) -> int:
@@ -87,7 +93,9 @@ class Sources:
             "counts": "the sensor's own counts" if self.has_scale else "THE MODEL'S counts (see --sensor-scale)",
             "channels": _constants(f"{prefix}_CHANNEL", signal.channels or range(signal.n_channels), self._units()),
             "classes": f"/* What bf_classify returns. */\nenum {{\n{class_constants}\n}};\n\n" if classes else "",
-            "image": textwrap.indent("\n".join(self._image_lines()), "    "),
+            "image": _byte_lines(self.image),
+            "description": _byte_lines(describe(signal, self.image, self.sensors).pack_exported()),
+            "map": "bf_map_axes" if any(sensor.source is not None for sensor in self.sensors) else "NULL",
             "layout": layout_source(model, self.image, self.name, self.sensors, classifier=self.classifier),
             "vectors": "\n".join(self._test_vectors()),
             **self._axes_fields(),
@@ -108,10 +116,6 @@ class Sources:
                 "source": "sources[i]",
             }
         return fields
-
-    def _image_lines(self) -> Iterator[str]:
-        for at in range(0, len(self.image), 16):
-            yield " ".join(f"0x{byte:02x}," for byte in self.image[at : at + 16])
 
     def _units(self) -> Iterator[str]:
         signal = self.model.encoder.signal

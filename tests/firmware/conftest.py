@@ -1,20 +1,49 @@
 import csv
+from subprocess import PIPE, Popen
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from c_scripts import HERE, RUNTIME, SANITISED, SOURCES, STRICT, length_prefixed, run
+from nodes import CNode, firmware
 
 from bitfleet._edge.blob import save
 from bitfleet._edge.inference.model import Model
+from bitfleet._firmware_sim.export import export
 
 
 @pytest.fixture(scope="session")
-def host(need, tmp_path_factory):
-    """Runs a script on this machine, under the address and undefined-behaviour sanitisers."""
-    driver = tmp_path_factory.mktemp("c") / "driver"
-    run(need("gcc"), "-std=c99", "-O1", *STRICT, *SANITISED, f"-I{RUNTIME}", *SOURCES, HERE / "driver.c", "-o", driver)
+def build(need, tmp_path_factory):
+    """Links sources with the runtime for this machine, under the address and undefined-behaviour sanitisers."""
+    folder, compiler = tmp_path_factory.mktemp("c"), (need("gcc"), "-std=c99", "-O1", *STRICT, *SANITISED)
+    run(*compiler, "-c", *SOURCES, cwd=folder)
+
+    def built(main, *arguments):
+        run(*compiler, f"-I{RUNTIME}", main, *arguments, *folder.glob("*.o"), "-o", folder / main.stem)
+        return folder / main.stem
+
+    return built
+
+
+@pytest.fixture(scope="session")
+def host(build):
+    """Runs a script on this machine."""
+    driver = build(HERE / "driver.c")
     return lambda script: run(driver, input=length_prefixed(script)).stdout
+
+
+@pytest.fixture(scope="session")
+def node_driver(build, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("node")
+    for each in map(firmware, ("plain", "banked")):
+        export(each.model, folder, name=each.name, sensor_scale=each.scales, axes=each.axes)
+    return build(HERE / "node_driver.c", f"-I{folder}", *folder.glob("*_model.c"))
+
+
+@pytest.fixture
+def c_node(node_driver):
+    with Popen([node_driver], stdin=PIPE, stdout=PIPE, stderr=PIPE) as process:
+        yield CNode(process)
 
 
 @pytest.fixture
