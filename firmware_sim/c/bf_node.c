@@ -6,6 +6,12 @@
 #define BF_DAY_S ((uint32_t)86400)
 #define BF_MAX_SLOT_BYTES ((uint32_t)BF_UNIT_BYTES * 0xFFFF)
 
+#if defined(__AVR__) || (defined(__BYTE_ORDER__) && __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__)
+#define BF_CAN_UPDATE 0
+#else
+#define BF_CAN_UPDATE 1
+#endif
+
 enum { BF_PEEKED_NOTHING, BF_PEEKED_WINDOWS, BF_PEEKED_OTHER };
 
 static const bf_limits default_limits = {
@@ -93,7 +99,7 @@ bf_status bf_node_start(bf_node *node, const char *name, unsigned boot, uint32_t
     bf_board *board = &node->board;
     uint32_t page_bytes = board->flash->page_bytes;
     uint8_t battery = node->updater.battery;
-    if (page_bytes < 64 || page_bytes & (page_bytes - 1)) return BF_ERROR_FLASH;
+    if (!BF_CAN_UPDATE || page_bytes < 64 || page_bytes & (page_bytes - 1)) return BF_ERROR_FLASH;
     if (node->flash_bytes / (board->take_models ? 4 : 2) < page_bytes) return BF_ERROR_FLASH;
     if (!board->settings.per_frame || board->settings.send > BF_LABEL) return BF_ERROR_KIND;
     if (board->verify) board->limits.traits |= BF_NEEDS_SIGNATURE;

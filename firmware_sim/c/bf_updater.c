@@ -33,8 +33,6 @@ void bf_give_up_trial(bf_updater *updater, unsigned refusal) {
     bf_report_soon(updater);
 }
 
-/* Where this is left out, a program that calls it fails to link. */
-#if !defined(__AVR__) && !(defined(__BYTE_ORDER__) && __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__)
 void bf_update_start(bf_updater *updater, const bf_board *board, const char *name) {
     const uint8_t *description = board->firmware->description, *limits = (const uint8_t *)&board->limits;
     bf_state *state = &updater->state;
@@ -60,7 +58,6 @@ void bf_update_start(bf_updater *updater, const bf_board *board, const char *nam
     }
     bf_report_soon(updater);
 }
-#endif
 
 int bf_frames_fit(const bf_model *model, const bf_settings *settings, const bf_limits *limits) {
     uint32_t body_bytes = BF_BODY_BYTES(model, settings->send), header_bytes = BF_FRAME_HEADER_BYTES;

@@ -35,7 +35,7 @@ typedef enum {
     BF_ERROR_KIND = 5,    /* the model cannot make such frames */
     BF_ERROR_WINDOW = 6,  /* there is no whole window to work on */
     BF_ERROR_LIMIT = 7,   /* windows are waiting, and not even one fits the frame */
-    BF_ERROR_FLASH = 8    /* a node's flash has too few pages, or pages of an unusable size */
+    BF_ERROR_FLASH = 8    /* a node cannot use this flash: see bf_updater.h */
 } bf_status;
 
 /* ---- Loading a model that is flashed separately. One from `bitfleet pack --format c` needs none of this. ---- */

@@ -210,7 +210,7 @@ def test_a_node_that_needs_the_solver_is_refused_and_its_encoder_alone_sends_the
     folder, windows = pack(path, "out", "--format", "c", "--encoder-only"), random_samples(model.encoder.signal, 5)
     frames = [python_frame(model, FrameKind.BITS, windows[seq : seq + 1], seq).hex() for seq in range(5)]
     assert outputs(build_example(need, folder), windows) == (frames, [""] * 5)
-    stored = re.findall(r"0x(\w\w),", (folder / "m_model.c").read_text())
+    stored = re.findall(r"0x(\w\w),", (folder / "m_model.c").read_text().partition("};")[0])
     assert bytes.fromhex("".join(stored)) == image(model, classifier=False)
 
 

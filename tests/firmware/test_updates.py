@@ -138,7 +138,8 @@ def later_version(blob):
 
 
 def floats():
-    return random_tree_model(n_classes=4, kinds=[NodeKind.SOLVED], bits=8, config=FeatureConfig.of(Statistics(1)))
+    options = {"n_classes": 3, "kinds": [NodeKind.SOLVED], "bits": 8, "config": FeatureConfig.of(Statistics(1))}
+    return next(model for seed in range(9) if not (model := random_tree_model(seed, **options)).tree.in_integers)
 
 
 UNSUITED = {
