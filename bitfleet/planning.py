@@ -11,6 +11,7 @@ from bitfleet._edge.inference.model import Model
 from bitfleet._firmware_sim import defaults
 from bitfleet._firmware_sim.needs import stated_needs
 from bitfleet._firmware_sim.planning import Choice, find_policies
+from bitfleet._firmware_sim.update_cost import UpdateCost
 from bitfleet.arguments import Note, Paths, model_from, paths_from, quiet
 from bitfleet.data import DataOptions
 from bitfleet.options.data import DataKeywords
@@ -34,6 +35,8 @@ class Option:
     accuracy: float | None
     windows_per_day: float
     period_s: float
+    update: UpdateCost | None
+    """What sending the fleet a model of the same size costs. `battery_days` does not include it."""
     notes: tuple[str, ...]
     simulate_command: str
     """The command that repeats the run."""
@@ -93,6 +96,7 @@ def _option(choice: Choice, simulate_arguments: list[str]) -> Option:
         settings,
         tuple(need.name for need in choice.missed),
         *choice.figures,
+        choice.update,
         choice.notes,
         shlex.join(["bitfleet", "simulate", *simulate_arguments, *_flags(run)]),
         shlex.join(["bitfleet", "set", "*", *_flags({name: value or 0 for name, value in settings.items()})]),

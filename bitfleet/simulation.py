@@ -60,15 +60,15 @@ def simulate(
     `note` is called with each line that describes the data read.
     """
     data_options, chosen = DataOptions.of(options), select(options, SimulateKeywords)
-    fleet, report, live = fleet_from(chosen), chosen.get("report"), "broker" in chosen or "serial" in chosen
-    if live and report is not None:
-        raise BitfleetError("--report needs a run in virtual time; drop it, or drop --broker and --serial")
+    fleet, live = fleet_from(chosen), "broker" in chosen or "serial" in chosen
+    if live and (misplaced := chosen.keys() & {"report", "update"}):
+        raise BitfleetError(f"--{min(misplaced)} needs a run in virtual time; drop it, or drop --broker and --serial")
     paths = [] if isinstance(data, Dataset) else paths_from(data)
-    check_output_files({"report": report}, [model, *paths])
+    check_output_files({"report": chosen.get("report")}, [model, chosen.get("update"), *paths])
     model = model_from(model)
     fleet.check(model)
     dataset = data_to_replay(model, data if isinstance(data, Dataset) else paths, data_options, note)
-    return _run_live(model, dataset, fleet, tick, chosen) if live else _run_virtual(model, dataset, fleet, report)
+    return _run_live(model, dataset, fleet, tick, chosen) if live else _run_virtual(model, dataset, fleet, chosen)
 
 
 def fleet_from(options: Mapping[str, Any]) -> FleetSpec:
@@ -104,12 +104,12 @@ def data_to_replay(model: Model, data: Dataset | Paths, options: DataOptions, no
     return data
 
 
-def _run_virtual(model: Model, dataset: Dataset, fleet: FleetSpec, report: str | Path | None) -> VirtualResult:
-    result = compare_kinds(model, dataset, fleet)
-    if report is not None:
+def _run_virtual(model: Model, dataset: Dataset, fleet: FleetSpec, options: Mapping[str, Any]) -> VirtualResult:
+    result = compare_kinds(model, dataset, fleet, model_from(options["update"]) if "update" in options else None)
+    if "report" in options:
         from bitfleet.reports.fleet import write_fleet_report
 
-        write_fleet_report(result, report)
+        write_fleet_report(result, options["report"])
     return result
 
 

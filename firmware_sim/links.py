@@ -11,7 +11,7 @@ from typing import ClassVar, NamedTuple
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.link.airtime import LORAWAN_OVERHEAD_BYTES, lora_airtime_s
 from bitfleet._edge.link.frames import MAX_BODY_BYTES
-from bitfleet._edge.link.regions import REGIONS
+from bitfleet._edge.link.regions import FAIR_USE_DOWNLINKS, REGIONS
 from bitfleet._firmware_sim.constants import Constants, constant
 
 DAY_S = 86_400
@@ -116,6 +116,8 @@ class LoRaWANLink(RadioLink):
     downlink_bandwidth_hz: int
     channels: int = constant(8, 1, 1024)
     transmit_ma: float = constant(25.5)
+    downlinks_per_day: int = constant(FAIR_USE_DOWNLINKS)
+    """A device's allowance. 0 means that there is no limit."""
     rx1_delay_s: float = constant(5.0, 1, 15)
     radio_start_ms: float = constant(3.5)
     """How long the radio takes to wake for a frame or a receive window. It draws the receiver's current meanwhile."""

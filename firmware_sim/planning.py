@@ -19,6 +19,7 @@ from bitfleet._firmware_sim.fleet import FleetSpec
 from bitfleet._firmware_sim.links import DAY_S
 from bitfleet._firmware_sim.needs import Figures, Need
 from bitfleet._firmware_sim.policy import Policy, SendSchedule
+from bitfleet._firmware_sim.update_cost import UpdateCost
 from bitfleet._firmware_sim.virtual import FleetMetrics, FleetRun
 
 _PER_FRAME = (*range(1, 9), 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 56, 64, 80, 96, 128, 160, 192, 255)
@@ -38,7 +39,7 @@ class Choice:
     fleet: FleetSpec
     """The fleet with that policy, and the length of the run."""
     figures: Figures
-    metrics: FleetMetrics
+    update: UpdateCost | None
     notes: tuple[str, ...]
     missed: tuple[Need, ...]
 
@@ -120,7 +121,7 @@ class _Search:
         by_link = [_figures(run.links[link.name], link.collides) for link, _ in fleet.groups()]
         figures = Figures.worst(by_link)._replace(accuracy=run.metrics.accuracy)
         missed = tuple(need for need in self._needs if need.shortfall(figures) > 1)
-        return Choice(fleet, figures, run.metrics, run.notes(), missed)
+        return Choice(fleet, figures, run.update_cost(), run.notes(), missed)
 
     def _correct(self, row: int, margin: float) -> None:
         """Replace a row's estimates with its run's figures, and apply any error that missed a need to like rows."""

@@ -16,6 +16,9 @@ from bitfleet._firmware_sim.links import DAY_S
 from bitfleet._firmware_sim.medium import COLLIDED, CROWDED_OUT, DELIVERED, LOST
 from bitfleet._firmware_sim.policy import FRAME_KINDS, SendSchedule, fitted_schedule
 from bitfleet._firmware_sim.trace import Trace, record_trace
+from bitfleet._firmware_sim.update_cost import UpdateCost, update_cost
+from bitfleet._firmware_sim.firmware import board_of, settings_of
+from bitfleet._edge.board.transfer import build_transfer
 
 CAPACITY_DELIVERY = 0.95
 """The delivery ratio at which a gateway's capacity is stated."""
@@ -74,6 +77,8 @@ class VirtualResult(FleetMetrics):
     kinds: dict[str, FleetMetrics]
     refusals: dict[str, str]
     """Why each kind that is missing from `kinds` cannot be sent."""
+    update: UpdateCost | None
+    """What sending the fleet a model costs. None if its devices cannot take one."""
     notes: tuple[str, ...]
     fleet: FleetSpec = field(repr=False)
     delivery_at: dict[str, Callable[[float], float]] = field(repr=False, compare=False)
@@ -100,7 +105,8 @@ class FleetRun:
 
     def __init__(self, model: Model, dataset: Dataset, fleet: FleetSpec) -> None:
         schedules = [(fitted_schedule(model, fleet.policy, link), count) for link, count in fleet.groups()]
-        self.schedule, self._fleet = schedules[0][0], fleet
+        self._schedules, self._fleet = [schedule for schedule, _ in schedules], fleet
+        self.schedule = self._schedules[0]
         traces = [(record_trace(schedule, fleet, dataset), count) for schedule, count in schedules]
         frames = sum(count * fleet.seconds / trace.gaps_s.mean() for trace, count in traces)
         if frames > MAX_FRAMES:
@@ -118,14 +124,26 @@ class FleetRun:
         """The theoretical delivery ratio of this fleet, if it had that many devices."""
         return _delivery_at(self._replays, devices)
 
+    def update_cost(self, new: Model | None = None) -> UpdateCost | None:
+        """The cost of sending the devices a new model, or by default one like their own. None if that cannot be."""
+        try:
+            if self._fleet.one_way or any(schedule.link.loss == 1 for schedule in self._schedules):
+                raise BitfleetError("it gets no downlinks")
+            transfers = [build_transfer(new or each.model, board_of(each), settings_of(each)) for each in self._schedules]
+        except BitfleetError as error:
+            if new is None:
+                return None
+            raise BitfleetError(f"a device of this fleet cannot take the update: {error}") from None
+        return update_cost([(replay.trace, replay.devices) for replay in self._replays], len(transfers[0].data))
+
     def notes(self) -> tuple[str, ...]:
         return tuple(_notes(self, self.schedule, self._fleet))
 
 
-def compare_kinds(model: Model, dataset: Dataset, fleet: FleetSpec) -> VirtualResult:
+def compare_kinds(model: Model, dataset: Dataset, fleet: FleetSpec, update: Model | None = None) -> VirtualResult:
     """Run the fleet as requested, then with each other kind of frame, with fewer windows per frame where needed."""
     run = FleetRun(model, dataset, fleet)
-    requested, runs, refusals = run.schedule, {}, {}
+    requested, cost, runs, refusals = run.schedule, run.update_cost(update), {}, {}
     for send in FRAME_KINDS:
         policy = replace(fleet.policy, send=send)
         try:
@@ -139,6 +157,7 @@ def compare_kinds(model: Model, dataset: Dataset, fleet: FleetSpec) -> VirtualRe
         links=run.links,
         kinds={send: other.metrics for send, other in runs.items()},
         refusals=refusals,
+        update=cost,
         notes=run.notes(),
         fleet=fleet,
         delivery_at={send: other.delivery_at for send, other in runs.items()},

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from bitfleet.planning import Option, Plan
-from bitfleet.reports.fleet_table import duration, number, percent
+from bitfleet.reports.fleet_table import duration, number, percent, update_remarks
 
 # Each need's row: its title, its figure, how that is shown, and which way the bound points.
 _ROWS: dict[str, tuple[str, str, Callable[[Any], str], str]] = {
@@ -30,6 +30,7 @@ def plan_lines(plan: Plan) -> Iterator[str]:
             yield f"  {title:18}{show(value):>12}{need}{', and misses it' * (name in plan.binding)}"
     yield ""
     yield from plan.notes
+    yield from update_remarks(plan.update)
     for other in plan.alternatives:
         yield f"Or relax another need. {_binding(other)} For that, {_settings(other)}."
     yield "These figures are from a run in virtual time. To repeat it, and to give real devices the settings:"

@@ -74,8 +74,11 @@ class LiveKeywords(TypedDict, total=False):
 
 
 class _FileKeywords(DataKeywords, total=False):
-    """How the data is read, and where the report is written."""
+    """How the data is read, which update is costed, and where the report is written."""
 
+    update: Annotated[
+        str | Path | None, Help(None, "NEW.bfm", "State the cost of sending this model. Default: one of the same size.")
+    ]
     report: Annotated[str | Path | None, Help(None, "FILE.html", "Also write an HTML report with plots.")]
 
 

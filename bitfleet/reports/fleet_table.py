@@ -1,8 +1,9 @@
 """A virtual fleet's figures as text and tables, which the terminal and the HTML report share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
+from bitfleet._firmware_sim.update_cost import UpdateCost
 from bitfleet._firmware_sim.virtual import CAPACITY_DELIVERY, FleetMetrics, VirtualResult
 
 HeaderAndRows: TypeAlias = tuple[list[str], list[list[str]]]
@@ -71,4 +72,18 @@ def headline(result: VirtualResult) -> str:
 
 
 def remarks(result: VirtualResult) -> list[str]:
-    return [*(f"No {send} column: {reason}." for send, reason in result.refusals.items()), *result.notes]
+    refusals = [f"No {send} column: {reason}." for send, reason in result.refusals.items()]
+    return [*refusals, *result.notes, *update_remarks(result.update)]
+
+
+def update_remarks(cost: UpdateCost | None) -> Iterator[str]:
+    if cost:
+        yield (
+            f"Sending the fleet a model of {cost.image_bytes:,} bytes takes {cost.downlinks:,} downlinks and "
+            f"{duration(cost.days * 86_400)}, and shortens a battery's life by {duration(cost.battery_days * 86_400)}."
+        )
+    if cost and cost.deaf_s:
+        yield (
+            f"It adds {duration(cost.airtime_s)} to a device's airtime. The radio gateway is deaf for "
+            f"{duration(cost.deaf_s)} while it transmits, and about {cost.lost_frames:,} more frames are lost."
+        )
