@@ -1,4 +1,4 @@
-"""Benchmarks of fleet simulation and compact codes: python -m benchmarks.fleet [DATA_FOLDER]
+"""Benchmarks of fleet simulation, planning and compact codes: python -m benchmarks.fleet [DATA_FOLDER]
 
 With a folder of the public data sets it also trains on hapt and cwru, and measures compact codes on their test rows.
 That takes a minute or two, most of it training.
@@ -22,6 +22,8 @@ from bitfleet._edge.blob import save
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.frames import FrameKind
+from bitfleet._edge.link.reports import REPORT_FRAMES, WHOLE_BYTES
+from bitfleet._firmware_sim.connection import Connection
 from bitfleet.data import read_for, read_training
 from bitfleet.demo import RECORDINGS
 
@@ -53,7 +55,9 @@ def fleet_rows(blob: Path) -> Iterator[list[object]]:
             "simulate", blob, RECORDINGS, "--json", *(f"--{name}={value}" for name, value in options.items())
         )
         assert json.loads(output)["delivered"] == result.delivered
-        aloha = np.exp(-2 * (devices - 1) * result.airtime_ms / 1000 / 300 / 8)
+        # A frame is lost if another, or one of the reports that follow every 32nd, overlaps it on its channel.
+        frame_s, report_s = result.airtime_ms / 1000, bitfleet.LINKS[LINK].airtime_s(WHOLE_BYTES)
+        aloha = np.exp(-(devices - 1) * (2 * frame_s + (frame_s + report_s) / REPORT_FRAMES) / 300 / 8)
         yield [
             f"{devices:,}",
             hours,
@@ -66,11 +70,26 @@ def fleet_rows(blob: Path) -> Iterator[list[object]]:
         ]
 
 
+def plan_rows(blob: Path) -> Iterator[list[object]]:
+    """Time plans for fleets of several sizes, as commands."""
+    for devices, link in (10, LINK), (500, LINK), (500, "lora-eu868-mix"), (500, "ble"), (50_000, LINK):
+        needs = "--battery-days=730", "--fair-use", f"--devices={devices}", f"--link={link}"
+        output, seconds, peak_mb = run_command("plan", blob, RECORDINGS, "--json", *needs)
+        yield [
+            f"{devices:,}",
+            link,
+            f"{json.loads(output)['windows_per_day']:,.0f}",
+            f"{seconds:.1f} s",
+            f"{peak_mb:.0f} MB",
+        ]
+
+
 def feed_rows(model: Model) -> Iterator[list[object]]:
-    """The throughput of `Device.feed` for blocks of several sizes."""
+    """The throughput of `Device.feed`, in a device that takes downlinks, for blocks of several sizes."""
     samples = read_for(model, [RECORDINGS], labelled=False).windows[:64].reshape(-1, model.encoder.signal.n_channels)
     for size in 1, 128, len(samples):
-        device, blocks = bitfleet.Device(model, lambda _: None), np.split(samples, len(samples) // size)
+        device = bitfleet.Device(model, Connection("pi", lambda _: None))
+        blocks = np.split(samples, len(samples) // size) if size > 1 else list(samples)
         seconds = best_seconds(lambda device=device, blocks=blocks: [device.feed(block) for block in blocks])
         yield [f"{size:,}", f"{len(samples) / seconds:,.0f}"]
 
@@ -121,6 +140,7 @@ def main() -> None:
         save(small, blob := Path(folder, "watch.bfm"))
         header = ["Devices", "Hours", "Frames, all kinds", "Python", "Command", "Memory", "Delivered", "Pure ALOHA"]
         print_table(header, fleet_rows(blob))
+        print_table(["Devices", "Link", "Windows per day", "plan", "Memory"], plan_rows(blob))
 
 
 if __name__ == "__main__":

@@ -65,14 +65,14 @@ def update_cost(groups: Sequence[tuple[Trace, int]], image_bytes: int) -> Update
 
 
 def _reports(cost: order_cost.Cost, loss: float) -> float:
-    """A device reports until it is answered. While it waits for another day's allowance, it does so ever more rarely."""
+    """A device reports until it is answered. While it waits for the next day's allowance, it backs off."""
     backing_off = math.log2(Limits.report_s / Limits.retry_s) + DAY_S / Limits.report_s - 2
     return cost.downlinks / (1 - loss) + int(cost.days) * backing_off
 
 
 def _representatives(groups: Sequence[tuple[Trace, int]]) -> dict[str, DeviceFacts]:
     """A few devices for each link, which together take as much of the duty cycle as all of them do."""
-    fleet = {}
+    fleet: dict[str, DeviceFacts] = {}
     for trace, devices in groups:
         count = min(devices, DEFAULT_CANARIES + 1)
         fleet |= {f"{trace.link.name} {index}": _facts(trace, devices / count) for index in range(count)}

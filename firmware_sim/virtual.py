@@ -7,18 +7,18 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from bitfleet._edge.arrays import Ints
+from bitfleet._edge.board.transfer import build_transfer
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.evaluation.dataset import Dataset
 from bitfleet._edge.inference.model import Model
 from bitfleet._firmware_sim.defaults import FAIR_USE_S
+from bitfleet._firmware_sim.firmware import board_of, settings_of
 from bitfleet._firmware_sim.fleet import FleetSpec
 from bitfleet._firmware_sim.links import DAY_S
 from bitfleet._firmware_sim.medium import COLLIDED, CROWDED_OUT, DELIVERED, LOST
 from bitfleet._firmware_sim.policy import FRAME_KINDS, SendSchedule, fitted_schedule
 from bitfleet._firmware_sim.trace import Trace, record_trace
 from bitfleet._firmware_sim.update_cost import UpdateCost, update_cost
-from bitfleet._firmware_sim.firmware import board_of, settings_of
-from bitfleet._edge.board.transfer import build_transfer
 
 CAPACITY_DELIVERY = 0.95
 """The delivery ratio at which a gateway's capacity is stated."""
@@ -129,7 +129,9 @@ class FleetRun:
         try:
             if self._fleet.one_way or any(schedule.link.loss == 1 for schedule in self._schedules):
                 raise BitfleetError("it gets no downlinks")
-            transfers = [build_transfer(new or each.model, board_of(each), settings_of(each)) for each in self._schedules]
+            transfers = [
+                build_transfer(new or each.model, board_of(each), settings_of(each)) for each in self._schedules
+            ]
         except BitfleetError as error:
             if new is None:
                 return None
@@ -183,6 +185,9 @@ def _notes(run: FleetRun, schedule: SendSchedule, fleet: FleetSpec) -> Iterator[
         yield f"Batteries run flat after {by_link(flat, 'hours')}, and those devices stop sending."
     if metrics.battery_days > _AGEING_YEARS * 365:
         yield f"Battery life counts only the charge drawn. Beyond {_AGEING_YEARS} years, a cell may fail of age first."
+    idle_ua = max(1000 * link.idle_ma for link, _ in fleet.groups())
+    if len(links) == 1 and (share := idle_ua / sum(metrics.current_ua.values())) > 0.5:
+        yield f"The idle radio takes {share:.0%} of the charge. On ble, a longer --set connection_ms lowers that."
     airtimes_s = {link: run.links[link].airtime_s_per_day for link in aloha_links}
     if excessive := {link: airtime_s for link, airtime_s in airtimes_s.items() if airtime_s > FAIR_USE_S}:
         yield (

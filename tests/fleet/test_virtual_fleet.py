@@ -7,6 +7,7 @@ import pytest
 from fleets import recordings, saved, small_model
 
 import bitfleet
+from bitfleet._edge.blob import image, save
 from bitfleet._firmware_sim import medium
 
 
@@ -34,6 +35,38 @@ def test_collisions_are_within_two_percent_of_pure_aloha(simulate, devices, chan
     assert result.sent == pytest.approx(360_000, rel=0.005)
     assert result.delivered / result.sent == pytest.approx(survival, rel=0.02)
     assert result.collided / result.sent == pytest.approx(1 - survival, rel=0.02)
+
+
+def test_reports_add_to_the_airtime_the_charge_and_the_collisions(simulate):
+    """On the thinnest link a report takes three frames of 11 bytes, after every 32nd frame of windows."""
+    options = {"link": "lora-us915-sf10", "period": 300, "devices": 1000, "hours": 30}
+    result, one_way = simulate(**options), simulate(one_way=True, **options)
+    assert result.airtime_s_per_day / one_way.airtime_s_per_day == pytest.approx(35 / 32)
+    assert result.current_ua["radio"] - 0.6 == pytest.approx((one_way.current_ua["radio"] - 0.6) * 35 / 32)
+    assert result.delivery == pytest.approx(one_way.delivery ** (35 / 32), abs=0.003)
+    assert one_way.update is None
+
+
+def test_an_update_takes_longer_under_an_allowance_a_duty_cycle_or_loss(model, simulate, tmp_path):
+    save(new := small_model(bits=400), tmp_path / "new.bfm")
+
+    def update(link="lora-eu868-sf7", devices=3, **constants):
+        return simulate(link=link, devices=devices, period=600, update=tmp_path / "new.bfm", constants=constants).update
+
+    cost, per_device = update(), 1 + math.ceil(len(image(new)) / 216)
+    assert (cost.image_bytes, cost.downlinks) == (len(image(new)), 3 * per_device)
+    assert update(downlinks_per_day=1).days >= per_device - 1 > 10 * update(downlinks_per_day=0).days
+    assert update(loss=0.5).downlinks == pytest.approx(2 * cost.downlinks, rel=0.2)
+    large, no_duty_cycle = update(devices=10_000), update("lora-us915-sf7", 10_000)
+    assert large.deaf_s <= 0.01 * large.days * 86_400
+    assert no_duty_cycle.days < large.days / 10
+    assert large.lost_frames > large.deaf_s * 10_000 / 600
+
+
+def test_an_update_that_the_devices_cannot_run_is_refused(simulate, tmp_path):
+    save(small_model(channels=2), tmp_path / "new.bfm")
+    with pytest.raises(bitfleet.BitfleetError, match="it has 3 channels, and the model 2"):
+        simulate(update=tmp_path / "new.bfm")
 
 
 def test_a_fleet_of_the_stated_capacity_delivers_95_percent(simulate):
