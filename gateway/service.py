@@ -23,8 +23,8 @@ from typing import Any
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.link.broker import Login
 from bitfleet._edge.service import systemd
+from bitfleet._edge.service.batch_client import MAX_BATCH
 from bitfleet._edge.service.connection import Connection, Endpoint
-from bitfleet._edge.service.session import MAX_BATCH
 from bitfleet._gateway.config import Config
 from bitfleet._gateway.event_log import EventLog
 from bitfleet._gateway.failover import Failover
@@ -182,7 +182,7 @@ class Gateway:
         if self._spool.finish_writing():
             self._release_waiting()
         if publisher in readable:
-            publisher.read()
+            publisher.receive()
         self._handle_connection_changes()
         for source in self._inputs:
             if source in readable:

@@ -130,18 +130,21 @@ class Broker:
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         return context
 
-    def client(self, client_id: str = "", **options: Any) -> "Client":
-        """An unconnected client with the login and TLS set, and Nagle's algorithm off. `options` go to paho."""
+    def client(self, client_id: str = "") -> "Client":
+        """An unconnected MQTT 3.1.1 client."""
         from paho.mqtt.client import Client
-        from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
+        from paho.mqtt.enums import CallbackAPIVersion
 
-        client = Client(CallbackAPIVersion.VERSION2, client_id, **{"protocol": MQTTProtocolVersion.MQTTv311, **options})
+        self.configure(client := Client(CallbackAPIVersion.VERSION2, client_id))
+        return client
+
+    def configure(self, client: "Client") -> None:
+        """Give a client the login and TLS, and turn Nagle's algorithm off."""
         if self.login.username:
             client.username_pw_set(self.login.username, self.login.password)
         if self.tls:
             client.tls_set_context(self.tls_context())
         client.on_socket_open = _disable_nagle
-        return client
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,6 @@ address.
 import math
 import queue
 import select
-import socket
-import ssl
 import threading
 import time
 from collections import deque
@@ -18,23 +16,23 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from paho.mqtt.client import Client, ConnectFlags, MQTTMessage
-from paho.mqtt.enums import MQTTProtocolVersion
+from paho.mqtt.client import Client, ConnectFlags
+from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from bitfleet._edge.link.broker import KEEPALIVE_S, Broker
+from bitfleet._edge.service.batch_client import BatchClient, ReceivedMessage
 from bitfleet._edge.service.incidents import IncidentLog
 
-_MAX_PACKET_BYTES = 16 << 20  # paho holds several copies of a whole packet in memory
+_MAX_PACKET_BYTES = 16 << 20  # several copies of a whole packet are held in memory
 _RECEIVE_MAXIMUM = 1000
 _NEVER_EXPIRES = 0xFFFFFFFF
 _RETRY_S = (0.1, 5.0)  # the range of the exponential backoff
 _STABLE_AFTER_S = 10  # a connection that lasted this long resets the backoff
 _HANDSHAKE_TIMEOUT_S = 30
 _MQTT_5_TIMEOUT_S = 3  # amqtt neither answers an MQTT 5 CONNECT nor closes the socket
-_CORK = getattr(socket, "TCP_CORK", None)  # Linux only
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,7 @@ class Connection:
         self._purpose, self._component = purpose, f"{endpoint.broker} ({purpose})"
         self._nodes = deque(endpoint.broker.nodes)  # the first is in use
         self._leader: Connection | None = None
-        self.client: Client | None = None
+        self.client: BatchClient | None = None
         self.ready = False
         self.retry_at = 0.0
         self.opened_at = 0.0
@@ -64,7 +62,7 @@ class Connection:
         self._may_fall_back = endpoint.protocol == "auto"
         self._accepted = False  # the broker has accepted the current connection
         self._connecting = False
-        self._connect_outcomes: queue.SimpleQueue[Client | Exception] = queue.SimpleQueue()
+        self._connect_outcomes: queue.SimpleQueue[BatchClient | Exception] = queue.SimpleQueue()
         self._backoff_s = _RETRY_S[0]
         self._failure: str | None = None
         self._filters: Sequence[str] = ()
@@ -73,13 +71,19 @@ class Connection:
     def on_connect(self, client: Client, session_present: bool, properties: Properties) -> None:
         raise NotImplementedError
 
-    def on_message(self, client: Client, _userdata: object, message: MQTTMessage) -> None:
+    def on_messages(self, messages: list[ReceivedMessage]) -> None:
         raise NotImplementedError
 
     def on_subscribed(self) -> None:
         pass
 
     def on_publish(self, _client: Client, _userdata: object, mid: int, reason: ReasonCode, _properties: object) -> None:
+        """The answer to the client's `publish`."""
+
+    def on_accepted(self, mids: list[int]) -> None:
+        """Answers to the client's `publish_batch`."""
+
+    def on_refused(self, mid: int, reason: ReasonCode) -> None:
         pass
 
     def on_close(self) -> None:
@@ -98,9 +102,8 @@ class Connection:
         return self.client.socket() if self.client else None
 
     def has_buffered_input(self) -> bool:
-        """Whether the TLS layer holds decrypted bytes, which `select` cannot see."""
-        connection = self.socket()
-        return isinstance(connection, ssl.SSLSocket) and connection.pending() > 0
+        """Whether there is input that `select` cannot see."""
+        return self.client is not None and self.client.has_buffered_input
 
     def has_input(self) -> bool:
         """Whether there is anything to read."""
@@ -120,7 +123,7 @@ class Connection:
         with suppress(queue.Empty):
             outcome = self._connect_outcomes.get_nowait()
             self._connecting, self.opened_at = False, now
-            if isinstance(outcome, Client):
+            if isinstance(outcome, BatchClient):
                 self.client = outcome
             else:
                 self._use_mqtt_5 |= self._may_fall_back
@@ -128,21 +131,21 @@ class Connection:
         return math.inf if self._connecting or self.client else self.retry_at
 
     def receive(self) -> None:
-        """Run one of paho's read steps. The `on_*` hooks are called from here."""
+        """Read up to a batch of messages. The `on_*` hooks are called from here."""
         if self.client:
             try:
-                self.client.loop_read()
-            except (ValueError, LookupError) as error:  # paho raises these if the peer does not speak MQTT
+                self.client.read()
+            except OSError:
+                self._failure = self._failure or self._closed_text()
+            except (ValueError, LookupError) as error:
                 self._failure = f"{self.name} sent data that is not MQTT: {error!r}"
             if self._failure or not self.client.socket():
                 self.reconnect_later(self._failure or self._closed_text())
 
     def flush(self) -> None:
-        """Write the queued packets, in as few TCP segments as possible."""
+        """Write the queued packets."""
         if self.client and self.client.want_write():
-            self._cork(True)
             self.client.loop_write()
-            self._cork(False)
             if not self.client.socket():
                 self.reconnect_later(f"{self.name} closed the connection")
 
@@ -202,10 +205,6 @@ class Connection:
         if self._use_mqtt_5 or not self._may_fall_back:  # otherwise this node has yet to be tried with 3.1.1
             self._nodes.rotate(-1)
 
-    def _cork(self, corked: bool) -> None:
-        if _CORK and (connection := self.socket()):
-            connection.setsockopt(socket.IPPROTO_TCP, _CORK, corked)
-
     def _connect_in_background(self) -> None:
         try:
             self._connect_outcomes.put(self._connect())
@@ -213,9 +212,9 @@ class Connection:
             self._connect_outcomes.put(error)
         self._wake()
 
-    def _connect(self) -> Client:
+    def _connect(self) -> BatchClient:
         broker, session = self._nodes[0], dict[str, Any]()
-        options: dict[str, Any] = {"manual_ack": self.persistent, "reconnect_on_failure": False}
+        options: dict[str, Any] = {"reconnect_on_failure": False}
         if self._use_mqtt_5:
             properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
             properties.ReceiveMaximum = _RECEIVE_MAXIMUM
@@ -225,11 +224,10 @@ class Connection:
             session = {"clean_start": not self.persistent, "properties": properties}
         else:
             options["clean_session"] = not self.persistent
-        client = broker.client(self.endpoint.client_id, **options)
-        client.max_inflight_messages = 0  # the outbox enforces the in-flight window, at far less cost
-        client.on_socket_register_write = lambda *_: None  # `publish` and `ack` then only queue, until `flush`
+        broker.configure(client := BatchClient(CallbackAPIVersion.VERSION2, self.endpoint.client_id, **options))
         client.on_connect, client.on_subscribe = self._on_connect, self._on_subscribe
-        client.on_message, client.on_publish = self.on_message, self.on_publish
+        client.on_messages, client.on_publish = self.on_messages, self.on_publish
+        client.on_accepted, client.on_refused = self.on_accepted, self.on_refused
         client.on_disconnect = self._on_disconnect
         if self.will:
             client.will_set(*self.will, qos=1, retain=self.may_retain)

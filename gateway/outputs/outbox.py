@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from bitfleet._gateway.outputs.messages import Message
 from bitfleet._gateway.traffic import Delivery, Uplink
 
-# Roughly what paho holds for a message in flight. With it, a limit on `size` also limits the number of messages.
+# Added for each message, so that a limit on `size` also limits their number.
 _MESSAGE_OVERHEAD_BYTES = 2048
 
 
@@ -34,26 +34,28 @@ class Outbox:
     def add(self, messages: list[Message], delivery: Delivery | None = None) -> None:
         """Queue messages, with the delivery that caused them if there is one."""
         delivery = delivery or Delivery([])
-        size = sum(_MESSAGE_OVERHEAD_BYTES + len(message.payload) for message in messages)
-        size += sum(len(uplink.payload) for uplink in delivery.uplinks)
+        payloads = [message.payload for message in messages] + [uplink.payload for uplink in delivery.uplinks]
+        size = _MESSAGE_OVERHEAD_BYTES * len(messages) + sum(map(len, payloads))
         pending = _PendingDelivery(delivery, len(messages), size)
         self.size += size
         self._pending.append(pending)
         self._queued.extend([(message, pending) for message in messages])
 
-    def send(self, publish: Callable[[Message], int], max_in_flight: int) -> None:
-        """Publish in order until `max_in_flight` messages are unacknowledged. `publish` returns the packet id."""
-        for _ in range(min(len(self._queued), max_in_flight - len(self.in_flight))):
-            entry = self._queued.popleft()
-            self.in_flight[publish(entry[0])] = entry
+    def send(self, publish: Callable[[list[Message]], list[int]], max_in_flight: int) -> None:
+        """Publish in order until `max_in_flight` messages are unacknowledged. `publish` returns the packet ids."""
+        if (count := min(len(self._queued), max_in_flight - len(self.in_flight))) > 0:
+            entries = [self._queued.popleft() for _ in range(count)]
+            self.in_flight.update(zip(publish([message for message, _ in entries]), entries, strict=True))
 
-    def acknowledge(self, packet_id: int) -> Message | None:
-        """Record the broker's acknowledgement. Returns its message, or None if that was not sent from the outbox."""
-        if (entry := self.in_flight.pop(packet_id, None)) is None:
-            return None
-        message, pending = entry
-        pending.unacknowledged -= 1
-        return message
+    def acknowledge(self, packet_ids: list[int]) -> list[Message]:
+        """Record the broker's answers, and return the messages that they are for."""
+        messages = []
+        for packet_id in packet_ids:
+            if entry := self.in_flight.pop(packet_id, None):
+                message, pending = entry
+                pending.unacknowledged -= 1
+                messages.append(message)
+        return messages
 
     def completed(self) -> Iterator[Callable[[], None]]:
         """Remove deliveries up to the first that has an unacknowledged message, and yield their `confirm`."""

@@ -9,12 +9,14 @@ shows that two gateways share the id.
 import secrets
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 
-from paho.mqtt.client import Client, MQTTMessage
+from paho.mqtt.client import Client
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from bitfleet._edge.link.topics import UNPORTABLE
+from bitfleet._edge.service.batch_client import ReceivedMessage
 from bitfleet._edge.service.connection import Connection, Endpoint
 from bitfleet._gateway.config import Config
 from bitfleet._gateway.event_log import EventLog
@@ -62,7 +64,7 @@ class Publisher(Connection):
         self._may_ask_for_drops, self._dropped = True, 0
         self._max_in_flight = _MAX_IN_FLIGHT
         self._progress_at = self._refused_at = 0.0
-        self._messages_received = self._acks = self._acks_at_last_tick = 0
+        self._acks = self._acks_at_last_tick = 0
 
     def on_connect(self, client: Client, session_present: bool, properties: Properties) -> None:
         self._max_in_flight = min(_MAX_IN_FLIGHT, getattr(properties, "ReceiveMaximum", _MAX_IN_FLIGHT))
@@ -83,9 +85,14 @@ class Publisher(Connection):
             self._claim_sent = True
             self.client.publish(self._claim_topic, self._claim, QOS, self.may_retain)
 
-    def on_message(self, client: Client, _userdata: object, message: MQTTMessage) -> None:
-        payload = bytes(message.payload)
-        self._messages_received += 1
+    def on_messages(self, messages: list[ReceivedMessage]) -> None:
+        assert self.client
+        for message in messages:
+            self._on_message(self.client, message)
+        self.client.acknowledge([message.mid for message in messages if message.qos])
+
+    def _on_message(self, client: Client, message: ReceivedMessage) -> None:
+        payload = message.payload
         if not self.ready:  # a large fleet's retained messages must not time the handshake out
             self._progress_at = self.opened_at = time.monotonic()
         if (topic := message.topic) == _DROPPED_TOPIC:
@@ -106,9 +113,13 @@ class Publisher(Connection):
             text = f"another gateway connects to {self.endpoint.broker} as {self._id!r}; give each its own id"
             self.event_log.problem("id", "id_taken", text)
 
-    def on_publish(self, _client: Client, _userdata: object, mid: int, reason: ReasonCode, _properties: object) -> None:
+    def on_accepted(self, mids: list[int]) -> None:
+        self._acks += len(mids)
+        self.outbox.acknowledge(mids)
+
+    def on_refused(self, mid: int, reason: ReasonCode) -> None:
         self._acks += 1
-        if (message := self.outbox.acknowledge(mid)) and reason.is_failure:
+        for message in self.outbox.acknowledge([mid]):
             self._refused_at = time.monotonic()
             self.event_log.problems["publish"] = text = f"{self.name} refused {message.topic!r}: {reason}"
             self.event_log.incident("publish_refused", f"{text}; its frame waits in the spool until SIGHUP")
@@ -118,22 +129,10 @@ class Publisher(Connection):
     def on_close(self) -> None:
         self.outbox.requeue_in_flight()
 
-    def read(self) -> None:
-        """Read what has arrived. One paho call reads all the acknowledgements, but only one other message."""
-        for _ in range(_MAX_IN_FLIGHT):
-            count_before = self._messages_received
-            self.receive()
-            if self._messages_received == count_before:
-                break
-
     def send(self) -> None:
         """Publish as much of the outbox as the in-flight window allows."""
         if self.ready and self.client:
-            publish, may_retain = self.client.publish, self.may_retain
-            self.outbox.send(
-                lambda message: publish(message.topic, message.payload, QOS, message.retain and may_retain).mid,
-                self._max_in_flight,
-            )
+            self.outbox.send(partial(self.client.publish_batch, may_retain=self.may_retain), self._max_in_flight)
 
     def announce(self, status: bytes) -> None:
         """Queue the gateway's own status, ONLINE or OFFLINE."""
