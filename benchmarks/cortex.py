@@ -64,12 +64,14 @@ def _compiled_runtime() -> "tempfile.TemporaryDirectory[str]":
     return folder
 
 
+def runtime_objects() -> list[Path]:
+    return sorted(Path(_compiled_runtime().name).iterdir())
+
+
 def link_model(model: Model, folder: Path, roots: Sequence[str] = CORE, **options: Any) -> Path:
     """Export a model under the name `m`, with the options of `export`, and link it."""
     export(model, folder, name="m", **options)
-    return link(
-        [*sorted(Path(_compiled_runtime().name).iterdir()), *sorted(folder.glob("m_*.c"))], folder / "m.elf", roots
-    )
+    return link([*runtime_objects(), *sorted(folder.glob("m_*.c"))], folder / "m.elf", roots)
 
 
 def link_emlearn(estimator: Any, method: str, elf: Path) -> Path:

@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 
 import bitfleet
+from benchmarks import updating
 from benchmarks.cortex import CORE, SPARE, Cortex, code_bytes, flash_bytes, link_emlearn, link_model, profile
 from benchmarks.int8_mlp import link_int8_mlp
 from benchmarks.peers import Part, parts
@@ -86,6 +87,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         print_table(("Program", "Code", "Constants", "Both"), code_sizes(model, folder, scale))
+        updating.main()
         elf = link_model(model, folder, CORE, sensor_scale=scale)
         by_window, stack_bytes = profile(model, counts[counted], sensor_scale=scale)
         stages = {stage: each.mean() for stage, each in by_window.items()}

@@ -22,10 +22,9 @@ _RECORD_BYTES = _FIELDS.size + 4
 class Place(IntEnum):
     """Where a model is."""
 
-    NOWHERE = 0
-    LINKED = 1
-    FIRST_SLOT = 2
-    SECOND_SLOT = 3
+    FIRST_SLOT = 0
+    SECOND_SLOT = 1
+    LINKED = 2
 
 
 @dataclass
@@ -40,8 +39,9 @@ class State:
     received: int = 0
     spare_crc: int = 0
     generation: int = 0
-    current: Place = Place.LINKED
-    spare: Place = Place.NOWHERE
+    current: Place = Place.FIRST_SLOT
+    spare: Place = Place.FIRST_SLOT
+    """It holds a model if `spare_crc` is not 0. While the device is receiving, it is the slot that is written."""
     length: int = 0
     """Of the latest transfer."""
     boots: int = 0

@@ -24,10 +24,6 @@ Verifier = Callable[[bytes, bytes], bool]
 _unpack = lru_cache(maxsize=8)(blob.unpack)  # so that a fleet's devices share a model
 
 
-def free_slot(state: State) -> Place:
-    return Place.SECOND_SLOT if state.current == Place.FIRST_SLOT else Place.FIRST_SLOT
-
-
 class Slots:
     def __init__(self, flash: Flash, records: Journal, board: Description, verify: Verifier | None) -> None:
         self._flash, self._journal, self._board, self._verify = flash, records, board, verify
@@ -43,9 +39,10 @@ class Slots:
         if (end := at + len(command.data)) >= length + UNIT_BYTES:
             raise RefusedError(Refusal.MALFORMED)
         # If the power fails among the writes, the transfer resumes at the start of this page, and so erases it again.
-        page_bytes, slot = self._flash.page_bytes, self._offset(free_slot(state))
+        state.spare = Place.SECOND_SLOT if state.current == Place.FIRST_SLOT else Place.FIRST_SLOT
+        page_bytes, slot = self._flash.page_bytes, self._offset(state.spare)
         state.phase, state.length, state.received = Phase.RECEIVING, length, at - at % page_bytes
-        state.spare, state.spare_crc = Place.NOWHERE, 0
+        state.spare_crc = state.boots = 0
         if not self._journal.save(state):
             raise RefusedError(Refusal.FLASH)
         try:
@@ -58,7 +55,7 @@ class Slots:
         state.received = end
 
     def received_crc(self, state: State) -> int:
-        return zlib.crc32(self._flash.read(self._offset(free_slot(state)), state.received), state.length)
+        return zlib.crc32(self._flash.read(self._offset(state.spare), state.received), state.length)
 
     def load(self, state: State) -> tuple[Model, int]:
         """Check the model in the current slot, and return it with its image's CRC."""
@@ -74,12 +71,9 @@ class Slots:
             end = short_table_end(data, len(image), board.n_channels) if board.counts else len(image)
         except BlobError:
             raise RefusedError(Refusal.IMAGE) from None
-        if state.phase == Phase.TRIAL:
-            if end > state.length:
-                raise RefusedError(Refusal.IMAGE)
-            if self._verify and not self._verify(image, data[end : state.length]):
-                raise RefusedError(Refusal.SIGNATURE)
+        if state.phase == Phase.TRIAL and self._verify and not self._verify(image, data[end : state.length]):
+            raise RefusedError(Refusal.SIGNATURE)
         return model, fit.image_crc(image)
 
     def _offset(self, slot: Place) -> int:
-        return journal.PAGES * self._flash.page_bytes + (slot - Place.FIRST_SLOT) * self._board.limits.slot_bytes
+        return journal.PAGES * self._flash.page_bytes + slot * self._board.limits.slot_bytes

@@ -7,6 +7,7 @@ flash. It mirrors bf_updater.c, and the two agree byte for byte in what they sen
 import zlib
 from dataclasses import replace
 from functools import lru_cache
+from itertools import count
 
 from bitfleet._edge import blob
 from bitfleet._edge.arrays import Samples
@@ -33,7 +34,9 @@ from bitfleet._edge.link.reports import Phase, Refusal, Report, Sampling
 from bitfleet._firmware_sim.flash import Flash, MemoryFlash
 from bitfleet._firmware_sim.journal import Journal, Place, State
 from bitfleet._firmware_sim.sampler import Sampler
-from bitfleet._firmware_sim.slots import Slots, Verifier, free_slot
+from bitfleet._firmware_sim.slots import Slots, Verifier
+
+_FALLBACKS = 2  # the spare, and then the firmware's own model and settings
 
 
 @lru_cache(maxsize=16)
@@ -77,7 +80,8 @@ class Updater:
         self._due_ms = self._trial_end_ms = now_ms
         self._part = 0  # the next of the report's parts to send
         self._wait_s = board.limits.retry_s  # before the report is repeated
-        self._state = self._recover(zlib.crc32(name.encode()) & 0xFFFF)
+        self._state = self._journal.read() or State(0, 0, settings, generation=zlib.crc32(name.encode()) & 0xFFFF)
+        self._recover()
         self.open(now_ms)
 
     @property
@@ -114,18 +118,17 @@ class Updater:
 
     def open(self, now_ms: int) -> None:
         """Check the model that is to run, and make it `model`. If it fails, go back to the one before."""
-        state, refusal = self._state, Refusal.NONE
-        while True:
+        state = self._state
+        for failures in count():
             try:
                 self.model, state.image_crc = self._load()
                 break
             except RefusedError as error:
-                if (state.current, state.spare, state.settings) == (Place.LINKED, Place.NOWHERE, self._defaults):
+                if failures == _FALLBACKS:
                     raise
-                refusal = refusal or error.refusal
+                state.refusal = state.refusal if failures else error.refusal
                 self._roll_back()
-        if refusal:
-            state.refusal = refusal
+        if failures:
             self._journal.save(state)
         if self._is_new_model:
             if self.wants_windows:
@@ -163,8 +166,7 @@ class Updater:
                 content, self._described, len(content), limit, of_samples=False, tag=tag
             )
         elif self._part < reports.PARTS:
-            self._part *= limit < reports.WHOLE_BYTES
-            parts = (limit - reports.HEADER_BYTES) // reports.PART_BYTES
+            self._part, parts = (0, reports.PARTS) if limit >= reports.WHOLE_BYTES else (self._part, 1)
             self._peeked = reports.pack_report(self.report, self._part, parts)
         else:
             self._peeked = self._sampler.peek(limit, now_ms) or b""
@@ -188,18 +190,18 @@ class Updater:
             if self._sampler.status == Sampling.SENT:
                 self._report_soon()
 
-    def _recover(self, first_generation: int) -> State:
-        """The state in flash. Of what another firmware left there, only the generation is kept."""
-        self._state = state = self._journal.read() or State(0, 0, self._defaults, generation=first_generation)
+    def _recover(self) -> None:
+        """Count a boot on trial, or drop the model and the settings that another firmware left."""
+        state = self._state
         if state.description_crc != self.board.crc:
-            return State(0, self.board.crc, self._defaults, generation=state.generation)
-        if state.phase == Phase.TRIAL:
+            state.description_crc, state.spare_crc, state.refusal = self.board.crc, 0, Refusal.NONE
+            self._roll_back()
+        elif state.phase == Phase.TRIAL:
             state.boots += 1
             if state.boots > self.board.limits.trial_boots:
                 self._give_up_trial(Refusal.REBOOTS)
             else:
                 self._journal.save(state)
-        return state
 
     def _load(self) -> tuple[Model, int]:
         state, limits = self._state, self.board.limits
@@ -228,7 +230,6 @@ class Updater:
                 if state.received < state.length:
                     self._part = reports.PARTS - 1
                 else:
-                    state.spare, state.boots = free_slot(state), 0
                     self._swap(Phase.TRIAL)
             case Confirm() if state.phase == Phase.TRIAL:
                 state.phase = Phase.IDLE
@@ -236,7 +237,7 @@ class Updater:
                 self._roll_back()
             case Cancel():
                 state.phase = Phase.IDLE
-            case Revert() if state.phase == Phase.IDLE and state.spare != Place.NOWHERE:
+            case Revert() if state.phase == Phase.IDLE and state.spare_crc:
                 self._swap(Phase.IDLE)
             case Set(settings):
                 fit.check_settings(self.model, settings, limits)
@@ -256,10 +257,10 @@ class Updater:
     def _roll_back(self) -> None:
         """Give up the current model for the spare. With no spare, start afresh from the firmware's own."""
         state = self._state
-        if state.spare == Place.NOWHERE:
+        if not state.spare_crc:
             state.spare, state.settings = Place.LINKED, self._defaults
         self._swap(Phase.IDLE)
-        state.spare, state.spare_crc = Place.NOWHERE, 0
+        state.spare_crc = 0
 
     def _give_up_trial(self, refusal: Refusal) -> None:
         self._roll_back()

@@ -13,8 +13,8 @@ from bitfleet._edge.errors import BlobError
 from bitfleet._edge.fields import Reader, Writer
 
 _WORD = (1 << 32) - 1
-_SPELT_OUT, _LINKED, _FIRST_CHANNEL = 0, 1, 2
-_ENTRY_WORDS = 13
+_LINKED, _FIRST_CHANNEL = 32, 33  # a lower form is the shift of a conversion that is spelt out
+_ENTRY_WORDS = 12
 
 
 def sensor_table(image: bytes, sensors: Sequence[Sensor]) -> bytes:
@@ -47,11 +47,11 @@ def short_table(image: bytes, sensors: Sequence[Sensor | None]) -> bytes:
         elif (earlier := sensors.index(sensor)) < channel:
             writer.uint(_FIRST_CHANNEL + earlier)
         else:
-            writer.uint(_SPELT_OUT)
             first, length, fine_step, fine_start, shift, coarse_step, coarse_start = sensor.quick
             quick = first, length, fine_step, fine_start, coarse_step, coarse_start
             exact = sensor.low, sensor.high, sensor.start, sensor.start >> 32, sensor.step, sensor.step >> 32
-            for word in *quick, *exact, shift:
+            writer.uint(shift)
+            for word in *quick, *exact:
                 writer.sint((word + (1 << 31) & _WORD) - (1 << 31))
     return _sealed(image, writer)
 
@@ -61,7 +61,7 @@ def short_table_end(data: bytes, start: int, n_channels: int) -> int:
     reader = Reader(data)
     reader.take("the image", start)
     for channel in range(n_channels):
-        if reader.uint("a channel's form", 0, _FIRST_CHANNEL + channel - 1) == _SPELT_OUT:
+        if reader.uint("a channel's form", 0, _FIRST_CHANNEL + channel - 1) < _LINKED:
             for _ in range(_ENTRY_WORDS):
                 reader.sint("a conversion")
     crc = zlib.crc32(data[start - CRC_BYTES : reader.at])

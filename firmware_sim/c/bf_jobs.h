@@ -32,12 +32,14 @@ enum {
     BF_REFUSED_REBOOTS
 };
 
-enum { BF_NOWHERE, BF_LINKED, BF_FIRST_SLOT, BF_SECOND_SLOT }; /* where a model is */
+enum { BF_FIRST_SLOT, BF_SECOND_SLOT, BF_LINKED }; /* where a model is */
 enum { BF_NOT_SAMPLING, BF_MEASURING, BF_SENDING, BF_SAMPLES_SENT };
 enum { BF_NEW_SETTINGS = 1, BF_NEW_MODEL }; /* the values of `changed` */
 
 #define BF_UNIT_BYTES 8
 #define BF_REPORT_PARTS 3
+#define BF_UPLOAD 0xB0
+#define BF_LAST_FRAGMENT 2
 #define BF_UPLOAD_HEADER_BYTES 5
 #define BF_MIN_PAYLOAD_BYTES 11
 #define BF_FRAME_HEADER_BYTES 5
@@ -52,12 +54,12 @@ void bf_recall(bf_updater *updater);
 /* Raises the generation, and records the state. If the flash fails, that becomes the refusal, and this returns 0. */
 int bf_save(bf_updater *updater);
 /* Writes whole units, and erases each page as it enters it. Returns 0 if the flash fails. */
-int bf_write(const bf_flash *flash, uint32_t offset, const uint8_t *bytes, size_t length);
+int bf_write(const bf_board *board, uint32_t offset, const uint8_t *bytes, size_t length);
 
 /* ---- Models ---- */
 
-/* Where the slot starts that is not running, or else the one that is. */
-uint32_t bf_slot_offset(const bf_updater *updater, int is_running);
+#define BF_SLOT_OFFSET(board, slot) (2 * (board)->flash.page_bytes + (slot) * (board)->limits.slot_bytes)
+
 /* Exchanges the current model and the spare. */
 void bf_swap(bf_updater *updater, unsigned phase);
 /* Gives up the current model for the spare. With no spare, it starts afresh from the firmware's own. */
@@ -69,8 +71,17 @@ int bf_frames_fit(const bf_model *model, const bf_settings *settings, const bf_l
 /* ---- Uplinks ---- */
 
 void bf_report_soon(bf_updater *updater);
-/* Writes the header of the fragment of an upload that starts at `at`, and returns how many bytes, up to `stop`, fit. */
-size_t bf_start_fragment(uint8_t *frame, size_t limit, unsigned tag, uint32_t at, uint32_t stop, uint32_t length);
+
+/* Writes the header of an upload's fragment that starts at `at`. Returns how many of `count` bytes fit after it. */
+BF_INLINE size_t bf_start_fragment(uint8_t *frame, size_t limit, unsigned tag, uint32_t at, uint32_t count, int is_last) {
+    size_t room = (limit - BF_UPLOAD_HEADER_BYTES) >> 1 << 1;
+    frame[0] = is_last && count <= room ? BF_UPLOAD | BF_LAST_FRAGMENT : BF_UPLOAD;
+    frame[1] = (uint8_t)tag;
+    frame[2] = (uint8_t)(tag >> 8);
+    frame[3] = (uint8_t)(at >> 1);
+    frame[4] = (uint8_t)(at >> 9);
+    return count < room ? (size_t)count : room;
+}
 
 #ifdef __cplusplus
 }

@@ -12,7 +12,14 @@
 #define BF_CAN_UPDATE 1
 #endif
 
-enum { BF_PEEKED_NOTHING, BF_PEEKED_WINDOWS, BF_PEEKED_OTHER };
+enum { BF_PEEKED_NOTHING, BF_PEEKED_WINDOWS, BF_PEEKED_UPDATER, BF_PEEKED_SAMPLES };
+
+/* The node reaches these through a pointer, so that the linker can drop them. */
+static const struct bf_sampling {
+    void (*push)(bf_updater *, const int32_t *, int, uint32_t);
+    size_t (*peek)(bf_updater *, uint8_t *, size_t, uint32_t);
+    void (*sent)(bf_updater *);
+} sampling = {bf_samples_push, bf_samples_peek, bf_samples_sent};
 
 static const bf_limits default_limits = {
     0, 0, 0, 0, 0, 1000 * BF_DAY_S, 2 * BF_DAY_S, BF_DAY_S / 4, 30, 65535, 51, 242, 255, 0, 3, 0, ""};
@@ -23,7 +30,7 @@ void bf_node_init(bf_node *node, const bf_firmware *firmware, const bf_flash *fl
     bf_clear(node, sizeof *node);
     bf_copy(&board->limits, &default_limits, sizeof default_limits);
     board->firmware = firmware;
-    board->flash = flash;
+    bf_copy(&board->flash, flash, sizeof *flash);
     board->ram = ram;
     board->settings.per_frame = 1;
     board->limits.ram_bytes = (uint32_t)ram_bytes;
@@ -39,11 +46,15 @@ void bf_node_allow_settings(bf_node *node) {
     node->board.limits.sends = BF_ALL_KINDS;
 }
 
+static unsigned load_slot(bf_updater *updater) {
+    return updater->board->verify ? bf_load_signed_slot(updater) : bf_load_slot(updater);
+}
+
 void bf_node_allow_models(bf_node *node, bf_loaded *loaded, bf_sensor *sensors) {
     bf_board *board = &node->board;
-    uint32_t page_bytes = board->flash->page_bytes, slot_bytes = node->flash_bytes / 2 - page_bytes;
+    uint32_t page_bytes = board->flash.page_bytes, slot_bytes = node->flash_bytes / 2 - page_bytes;
     board->take_models = bf_take_models;
-    board->load_slot = bf_load_slot;
+    board->load_slot = load_slot;
     board->loaded = loaded;
     board->sensors = sensors;
     board->limits.slot_bytes = (slot_bytes < BF_MAX_SLOT_BYTES ? slot_bytes : BF_MAX_SLOT_BYTES) & (0 - page_bytes);
@@ -53,7 +64,7 @@ void bf_node_allow_samples(bf_node *node, bf_sampler *sampler, uint8_t *buffer, 
     node->board.take_samples = bf_take_samples;
     node->board.sampler = sampler;
     node->board.limits.sample_bytes = (uint32_t)buffer_bytes;
-    node->sample = bf_sample;
+    node->sampling = &sampling;
     sampler->buffer = buffer;
 }
 
@@ -66,7 +77,7 @@ static uint32_t duration_ms(const bf_node *node, uint32_t samples) {
 void bf_node_gap(bf_node *node) {
     if (node->updater.changed) return;
     bf_gap(node->updater.device);
-    if (node->sample) node->sample(&node->updater, NULL, 0, 0);
+    if (node->sampling) node->sampling->push(&node->updater, NULL, 0, 0);
 }
 
 /* Takes up the model and the settings that the updater has chosen. Windows that are still queued are counted as lost. */
@@ -97,16 +108,18 @@ static void change_over_if_drained(bf_node *node, uint32_t now_ms) {
 
 bf_status bf_node_start(bf_node *node, const char *name, unsigned boot, uint32_t now_ms) {
     bf_board *board = &node->board;
-    uint32_t page_bytes = board->flash->page_bytes;
+    uint32_t page_bytes = board->flash.page_bytes, seed = 0;
     uint8_t battery = node->updater.battery;
     if (!BF_CAN_UPDATE || page_bytes < 64 || page_bytes & (page_bytes - 1)) return BF_ERROR_FLASH;
     if (node->flash_bytes / (board->take_models ? 4 : 2) < page_bytes) return BF_ERROR_FLASH;
     if (!board->settings.per_frame || board->settings.send > BF_LABEL) return BF_ERROR_KIND;
     if (board->verify) board->limits.traits |= BF_NEEDS_SIGNATURE;
-    bf_update_start(&node->updater, board, name);
+    while (*name) seed = bf_crc(seed, (uint8_t)*name++);
+    bf_update_start(&node->updater, board, (uint16_t)seed);
     node->updater.battery = battery;
     node->sender.boot = (uint8_t)boot;
-    return change_over(node, now_ms);
+    bf_status status = change_over(node, now_ms);
+    return status && bf_ram_bytes(board->firmware->model) > board->limits.ram_bytes ? BF_ERROR_RAM : status;
 }
 
 uint32_t bf_node_sleep_ms(const bf_node *node, uint32_t now_ms) {
@@ -137,7 +150,7 @@ int bf_node_push(bf_node *node, const int32_t *sample, uint32_t now_ms) {
         bf_node_gap(node);
     }
     int completed = bf_push(updater->device, sample);
-    if (node->sample) node->sample(updater, sample, completed, now_ms);
+    if (node->sampling) node->sampling->push(updater, sample, completed, now_ms);
     if (!completed || !keeps_window(node, now_ms)) return 0;
     bf_encode(updater->device);
     bf_queue(&node->sender, now_ms);
@@ -150,29 +163,29 @@ static size_t peek_windows(bf_node *node, uint8_t *frame, size_t limit, uint32_t
     return node->sender.waiting >= enough ? bf_peek(&node->sender, frame, limit, now_ms) : 0;
 }
 
+static size_t peek_others(bf_node *node, uint8_t *frame, size_t limit, uint32_t now_ms) {
+    size_t length = bf_update_peek(&node->updater, frame, limit, now_ms);
+    node->peeked = length || !node->sampling ? BF_PEEKED_UPDATER : BF_PEEKED_SAMPLES;
+    return node->peeked == BF_PEEKED_UPDATER ? length : node->sampling->peek(&node->updater, frame, limit, now_ms);
+}
+
 size_t bf_node_peek(bf_node *node, uint8_t *frame, size_t limit, uint32_t now_ms) {
-    bf_updater *updater = &node->updater;
-    size_t length = bf_update_peek(updater, frame, limit, now_ms);
-    if (updater->changed) {
-        if ((length = peek_windows(node, frame, limit, now_ms)) != 0 || !node->sender.room) return length;
-        change_over(node, now_ms); /* nothing is queued that could be sent */
-    } else if (!length || !node->windows_went_last) { /* windows and the rest take turns, so that neither starves */
-        if ((length = peek_windows(node, frame, limit, now_ms)) != 0) return length;
-    }
-    node->peeked = BF_PEEKED_OTHER;
-    return bf_update_peek(updater, frame, limit, now_ms);
+    size_t length = peek_others(node, frame, limit, now_ms);
+    if (length && node->windows_went_last) return length; /* windows and the rest take turns, so that neither starves */
+    if ((length = peek_windows(node, frame, limit, now_ms)) != 0) return length;
+    if (node->updater.changed && node->sender.room) change_over(node, now_ms); /* no queued window can be sent */
+    return peek_others(node, frame, limit, now_ms);
 }
 
 void bf_node_sent(bf_node *node, uint32_t now_ms) {
-    if (node->peeked == BF_PEEKED_NOTHING) return;
+    if (node->peeked == BF_PEEKED_SAMPLES) node->sampling->sent(&node->updater);
+    if (node->peeked == BF_PEEKED_UPDATER) bf_update_sent(&node->updater, now_ms);
+    if (node->peeked == BF_PEEKED_WINDOWS) {
+        bf_sent(&node->sender);
+        if (node->sender.seq % BF_REPORT_FRAMES == 0) bf_update_report(&node->updater);
+    }
     node->windows_went_last = node->peeked == BF_PEEKED_WINDOWS;
     node->peeked = BF_PEEKED_NOTHING;
-    if (node->windows_went_last) {
-        bf_sent(&node->sender);
-        bf_update_windows_sent(&node->updater, &node->sender);
-    } else {
-        bf_update_sent(&node->updater, now_ms);
-    }
     change_over_if_drained(node, now_ms);
 }
 

@@ -26,7 +26,7 @@ typedef struct {
     uint32_t *queue;
     uint32_t flash_bytes, due_ms;
     uint8_t asleep, peeked, windows_went_last;
-    void (*sample)(bf_updater *, const int32_t *, int, uint32_t);
+    const struct bf_sampling *sampling;
 } bf_node;
 
 /* `flash_bytes` is the size of the whole area: two pages for the settings, and the rest for two slots. `ram` is for the

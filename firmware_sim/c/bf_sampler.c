@@ -36,21 +36,24 @@ static void send_ranges(bf_updater *updater, const void *ranges, size_t bytes) {
     advance(updater);
 }
 
-static size_t peek(bf_updater *updater, uint8_t *frame, size_t limit, uint32_t now_ms) {
+size_t bf_samples_peek(bf_updater *updater, uint8_t *frame, size_t limit, uint32_t now_ms) {
+    if (updater->sampling != BF_SENDING || updater->changed || limit < BF_MIN_PAYLOAD_BYTES) return 0;
     const bf_sampler *sampler = updater->board->sampler;
     const uint16_t *range = sampler->ranges[sampler->range];
     uint32_t at = (uint32_t)2 * range[BF_RANGE_START], stop = (uint32_t)2 * range[BF_RANGE_STOP];
-    size_t count = bf_start_fragment(frame, limit, sampler->tag, at, stop, sampler->length);
+    size_t count = bf_start_fragment(frame, limit, sampler->tag, at, stop - at, stop == sampler->length);
     frame[0] |= BF_OF_SAMPLES;
     bf_copy(sampler->buffer, &now_ms, BF_CLOCK_BYTES);
     bf_copy(frame + BF_UPLOAD_HEADER_BYTES, sampler->buffer + at, count);
-    return BF_UPLOAD_HEADER_BYTES + count;
+    return updater->peeked = BF_UPLOAD_HEADER_BYTES + count;
 }
 
-static void sent(bf_updater *updater, size_t count) {
+void bf_samples_sent(bf_updater *updater) {
     bf_sampler *sampler = updater->board->sampler;
+    if (!updater->peeked) return;
     uint16_t *start = &sampler->ranges[sampler->range][BF_RANGE_START];
-    *start = (uint16_t)(*start + count / 2);
+    *start = (uint16_t)(*start + (updater->peeked - BF_UPLOAD_HEADER_BYTES) / 2);
+    updater->peeked = 0;
     advance(updater);
 }
 
@@ -66,8 +69,6 @@ static unsigned start(bf_updater *updater, unsigned windows) {
     uint16_t shape[] = {model->ids[BF_BITS], (uint16_t)model->window, (uint16_t)model->channels};
     bf_copy(sampler->buffer + BF_CLOCK_BYTES, &model->rate, sizeof model->rate);
     bf_copy(sampler->buffer + BF_HEADER_BYTES - sizeof shape, shape, sizeof shape);
-    sampler->peek = peek;
-    sampler->sent = sent;
     sampler->length = length;
     sampler->window_at = BF_HEADER_BYTES;
     sampler->at = 0;
@@ -104,7 +105,7 @@ static int store(const bf_updater *updater, const int32_t *sample) {
     return sampler->at == sampler->window_at + window_bytes(model);
 }
 
-void bf_sample(bf_updater *updater, const int32_t *sample, int completed, uint32_t now_ms) {
+void bf_samples_push(bf_updater *updater, const int32_t *sample, int completed, uint32_t now_ms) {
     static const uint16_t everything[] = {0, BF_MAX_PAIRS};
     bf_sampler *sampler = updater->board->sampler;
     if (updater->sampling != BF_MEASURING || updater->changed) return;

@@ -2,7 +2,7 @@
  * docs/downlinks.md. */
 #include "bf_internal.h"
 
-enum { BF_SPELT_OUT, BF_AS_LINKED, BF_AS_CHANNEL };
+enum { BF_AS_LINKED = 32, BF_AS_CHANNEL }; /* a lower form is the shift of a conversion that is spelt out */
 
 static uint32_t read_u32(bf_reader *reader) { return bf_uint(reader, 0, UINT32_MAX); }
 
@@ -12,7 +12,7 @@ static uint64_t read_u64(bf_reader *reader) {
 }
 
 /* A table's CRC covers the CRC before it, so a table that an earlier model left in flash is rejected. */
-static int table_is_sound(bf_reader *reader, const uint8_t *start) {
+BF_INLINE int table_is_sound(bf_reader *reader, const uint8_t *start) {
     bf_take(reader, 4);
     return !reader->status && bf_crc_matches(start - 4, (uint32_t)(reader->at - start) + 4);
 }
@@ -68,25 +68,27 @@ bf_status bf_load_sensors(bf_loaded *loaded, bf_sensor *sensors, unsigned channe
     return BF_OK;
 }
 
+#define BF_PADDING_BYTES (offsetof(bf_sensor, start) - offsetof(bf_sensor, high) - sizeof(int32_t))
+
 const uint8_t *bf_read_short_table(bf_model *model, const bf_sensor *linked, bf_sensor *sensors, const uint8_t *end) {
     const uint8_t *start = model->image + model->image_bytes;
     bf_reader reader;
     reader.at = start;
     reader.end = end;
     reader.status = BF_OK;
-    if (start > end) return NULL;
     bf_sensor *sensor = sensors;
     for (unsigned channel = 0; channel < model->channels; channel++, linked = linked->next, sensor++) {
         unsigned form = (unsigned)bf_uint(&reader, 0, BF_AS_CHANNEL + channel - 1);
         bf_copy(sensor, form < BF_AS_CHANNEL ? linked : sensors + (form - BF_AS_CHANNEL), sizeof *sensor);
         sensor->next = linked->next ? sensor + 1 : NULL;
         sensor->source = linked->source;
-        if (form != BF_SPELT_OUT) continue;
-        int32_t words[13];
-        for (unsigned i = 0; i < 13; i++) words[i] = bf_sint(&reader);
-        bf_copy((char *)sensor + offsetof(bf_sensor, first), words, 8 * sizeof *words);
-        bf_copy((char *)sensor + offsetof(bf_sensor, start), words + 8, 4 * sizeof *words);
-        sensor->shift = words[12] & 31;
+        if (form >= BF_AS_LINKED) continue;
+        sensor->shift = (uint8_t)form;
+        for (size_t at = offsetof(bf_sensor, first); at < sizeof *sensor; at += sizeof(int32_t)) {
+            int32_t word = bf_sint(&reader);
+            if (BF_PADDING_BYTES && at == offsetof(bf_sensor, start) - BF_PADDING_BYTES) at += BF_PADDING_BYTES;
+            bf_copy((char *)sensor + at, &word, sizeof word);
+        }
     }
     model->convert = bf_convert;
     model->sensors = sensors;

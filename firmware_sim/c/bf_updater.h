@@ -3,7 +3,7 @@
  *     bf_update_start    once, to read the flash
  *     bf_update_open     whenever `changed` is set, once the windows of the running model have been sent
  *     bf_update_receive  each downlink
- *     bf_update_peek     writes a report or an upload, if one is due; call bf_update_sent when it has gone
+ *     bf_update_peek     writes a report or the description, if one is due; call bf_update_sent when it has gone
  *
  * Its structs are sent and stored as they lie in memory, and it reads flash as it reads RAM. So it needs a
  * little-endian processor other than an AVR.
@@ -71,25 +71,23 @@ typedef struct bf_sampler bf_sampler;
 /* Takes a command with its body, and returns the reason for refusing it, or 0. */
 typedef unsigned bf_job(bf_updater *updater, unsigned command, const uint8_t *body, size_t length);
 bf_job bf_take_models, bf_take_settings, bf_take_samples;
-unsigned bf_load_slot(bf_updater *updater);
+unsigned bf_load_slot(bf_updater *updater), bf_load_signed_slot(bf_updater *updater);
 
 /* All that is constant about a device. Leave the fields of a job NULL, and its limit 0, to do without it. */
 typedef struct {
+    bf_limits limits;
+    bf_settings settings; /* until others are set; from bf_node_init, every window in a frame of bits of its own */
     const bf_firmware *firmware;
-    const bf_flash *flash;
+    bf_flash flash;
     void *ram;
-    bf_job *take_models;                 /* bf_take_models */
-    unsigned (*load_slot)(bf_updater *); /* bf_load_slot */
+    bf_job *take_models, *take_settings, *take_samples; /* bf_take_models, and so on */
+    unsigned (*load_slot)(bf_updater *);                /* bf_load_slot, or with `verify` bf_load_signed_slot */
     bf_loaded *loaded;
-    bf_sensor *sensors;    /* one for each channel */
-    bf_job *take_settings; /* bf_take_settings */
-    bf_job *take_samples;  /* bf_take_samples */
-    bf_sampler *sampler;
+    bf_sensor *sensors; /* one for each channel */
     /* If not NULL, a new model runs only if this returns 1. `context` is the flash's. */
     int (*verify)(void *context, const uint8_t *image, size_t image_bytes, const uint8_t *signature,
                   size_t signature_bytes);
-    bf_settings settings; /* until others are set: every window, in a frame of bits of its own */
-    bf_limits limits;
+    bf_sampler *sampler;
 } bf_board;
 
 enum { BF_IDLE, BF_RECEIVING, BF_TRIAL };
@@ -116,13 +114,14 @@ struct bf_updater {
     bf_state state; /* its `settings` and `phase` */
     const bf_board *board;
     bf_device *device; /* the running model */
-    uint32_t record_at, described, due_ms, wait_s, trial_end_ms;
+    const uint8_t *signature;
+    uint32_t record_at, description_bytes, undescribed, due_ms, wait_s, trial_end_ms;
     size_t peeked;
     int clean;
 };
 
-/* `name` is any text that differs between devices. Call bf_update_open next. */
-void bf_update_start(bf_updater *updater, const bf_board *board, const char *name);
+/* `seed` is the first generation, and should differ between devices. Call bf_update_open next. */
+void bf_update_start(bf_updater *updater, const bf_board *board, uint16_t seed);
 
 /* Checks the model that is to run, and opens it as `device`. If it fails, the one before it is opened. Then call
  * bf_start with the settings, and restore the sender's `seq`. It fails only if the linked model does. */
@@ -134,9 +133,9 @@ void bf_update_receive(bf_updater *updater, const uint8_t *downlink, size_t leng
 size_t bf_update_peek(bf_updater *updater, uint8_t *frame, size_t limit, uint32_t now_ms);
 void bf_update_sent(bf_updater *updater, uint32_t now_ms);
 
-/* Call this after bf_sent. Every BF_REPORT_FRAMES frames it makes a report due, for a gateway that started late. */
+/* Makes a report due. Call it after every BF_REPORT_FRAMES frames of windows, for a gateway that started late. */
 #define BF_REPORT_FRAMES 32
-void bf_update_windows_sent(bf_updater *updater, const bf_sender *sender);
+void bf_update_report(bf_updater *updater);
 
 /* ---- Samples ---- */
 
@@ -146,15 +145,17 @@ void bf_update_windows_sent(bf_updater *updater, const bf_sender *sender);
 
 struct bf_sampler {
     uint8_t *buffer; /* of limits.sample_bytes */
-    size_t (*peek)(bf_updater *, uint8_t *, size_t, uint32_t);
-    void (*sent)(bf_updater *, size_t);
     uint32_t length, window_at, at;
     uint16_t tag, ranges[BF_MAX_RANGES][2];
     uint8_t range, n_ranges, saturated;
 };
 
 /* Call this with each sample that bf_push took, and what that returned. After bf_gap, call it with NULL. */
-void bf_sample(bf_updater *updater, const int32_t *sample, int completed, uint32_t now_ms);
+void bf_samples_push(bf_updater *updater, const int32_t *sample, int completed, uint32_t now_ms);
+
+/* Like bf_update_peek and bf_update_sent, for fragments of samples. Use them when that has nothing to send. */
+size_t bf_samples_peek(bf_updater *updater, uint8_t *frame, size_t limit, uint32_t now_ms);
+void bf_samples_sent(bf_updater *updater);
 
 #ifdef __cplusplus
 }

@@ -82,7 +82,7 @@ static bf_status boot(const bf_firmware *firmware, const uint8_t *data, uint32_t
 static size_t measure(const int32_t *counts, size_t samples, uint32_t now_ms, uint8_t *code) {
     bf_device *device = node.updater.device;
     bf_node_gap(&node);
-    for (; samples--; counts += CHANNELS) bf_sample(&node.updater, counts, bf_push(device, counts), now_ms);
+    for (; samples--; counts += CHANNELS) bf_samples_push(&node.updater, counts, bf_push(device, counts), now_ms);
     assert(bf_encode(device) == BF_OK);
     memcpy(code, device->code, device->model->code_bytes);
     return device->model->code_bytes;
@@ -110,6 +110,7 @@ static size_t unwrap(const uint8_t *data, size_t length, size_t room, uint8_t *a
 
 static size_t call(uint32_t letter, uint32_t first, uint32_t second, void *data, size_t length, uint8_t *answer) {
     static void *frame;
+    static int of_samples;
     size_t count = 0;
     switch (letter) {
     case 'F': /* new flash, which holds `data` */
@@ -126,8 +127,11 @@ static size_t call(uint32_t letter, uint32_t first, uint32_t second, void *data,
     /* The updater by itself */
     case 'r': bf_update_receive(&node.updater, data, length); return number(answer, node.updater.changed != 0);
     case 'o': return number(answer, bf_update_open(&node.updater, first));
-    case 'k': count = bf_update_peek(&node.updater, allocate(&frame, first), first, second); break;
-    case 's': bf_update_sent(&node.updater, first); return 0;
+    case 'k':
+        count = bf_update_peek(&node.updater, allocate(&frame, first), first, second);
+        if ((of_samples = !count) != 0) count = bf_samples_peek(&node.updater, frame, first, second);
+        break;
+    case 's': of_samples ? bf_samples_sent(&node.updater) : bf_update_sent(&node.updater, first); return 0;
     case 'w': return measure(data, length / sizeof(int32_t) / CHANNELS, first, answer);
     /* The node */
     case 'R': bf_node_receive(&node, data, length, first); return 0;

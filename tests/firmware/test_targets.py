@@ -19,6 +19,7 @@ from sketches import build_for_uno
 from version_2 import random_filters, version_2_model, with_hop
 
 from benchmarks.cortex import M0, SPARE, Cortex, flash_bytes, link, link_model, profile
+from benchmarks.updating import UPDATING, added_sizes
 from bitfleet._edge.blob import image, load
 from bitfleet._edge.board.sensors import sensors_for
 from bitfleet._edge.inference.blocks import FeatureConfig, Octaves, Statistics
@@ -92,7 +93,14 @@ def test_a_program_holds_the_code_of_its_models_blocks_and_of_no_others(need, tm
             each.c_function for each in config.blocks if each.names
         }
         assert sum(name.startswith("bf_collect_") for name in symbols) == 1
-        assert "bf_convert" not in symbols
+        assert not {"bf_convert", "bf_save", "bf_copy", "m_firmware"} & set(symbols)
+
+
+def test_updating_adds_at_most_2_kib_of_m0_code_to_bf_load_and_128_bytes_of_ram(need):
+    need("arm-none-eabi-gcc")
+    (added,) = added_sizes(UPDATING)
+    assert 0 < added.code <= 2048
+    assert 0 < added.ram <= 128
 
 
 def test_no_call_takes_more_stack_than_inspect_states(cortex):
