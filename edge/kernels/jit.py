@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core import caching
+from numba.core.runtime import rtsys
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -46,7 +47,15 @@ def _disk_cache(function: Callable[..., Any]) -> Any:
     return disk_cache
 
 
-class _CacheFiles(IndexDataCacheFile):
+class FunctionCache(caching.FunctionCache):
+    """Loads a kernel without importing the rest of numba's compiler, which takes 12 MB. Compiling imports it anyway."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        return self._load_overload(sig, target_context)
+
+
+class _CacheFiles(caching.IndexDataCacheFile):
     """One kernel's files. A file that is stale, or that a power cut has damaged, counts as absent."""
 
     def save(self, key: Any, data: Any) -> None:

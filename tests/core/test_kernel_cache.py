@@ -26,10 +26,10 @@ def edge(tmp_path):
     return package / "_edge"
 
 
-def run(edge):
+def run(edge, program=PROGRAM):
     """The kernel's result, and how often it was loaded from the cache."""
     environment = os.environ | {"NUMBA_CACHE_DIR": str(edge.parents[1] / "cache"), "PYTHONDONTWRITEBYTECODE": "1"}
-    output = subprocess.check_output([sys.executable, "-c", PROGRAM], cwd=edge.parents[1], env=environment)
+    output = subprocess.check_output([sys.executable, "-c", program], cwd=edge.parents[1], env=environment)
     return tuple(map(int, output.split()))
 
 
@@ -45,6 +45,13 @@ def test_a_change_in_another_files_kernel_or_constant_is_noticed(edge):
     assert run(edge) == (121, 0)
     (edge / "callee.py").write_text(CALLEE.replace("STEP = 1", "STEP = 2"))
     assert run(edge) == (112, 0)
+
+
+def test_a_cached_kernel_that_makes_an_array_runs_without_the_compiler(edge):
+    (edge / "callee.py").write_text("import numpy as np\n" + CALLEE.replace("x + 10", "int(np.ones(x).sum())"))
+    program = PROGRAM + "; import sys; print(int('numba.np.polynomial' in sys.modules))"
+    assert run(edge, program) == (101, 0, 1)
+    assert run(edge, program) == (101, 1, 0)
 
 
 def test_old_code_is_not_run_when_only_the_index_was_updated(edge):
