@@ -39,6 +39,7 @@ def gateway(
     with _dedicated_process():
         service = serving.gateway(*models, **options)
         gc.freeze()  # otherwise each full collection visits all of numba's objects, and delays frames by tens of ms
+        gc.set_threshold(20_000)  # a batch's objects, which hold no cycles, are then freed before any collection
         service.run()
 
 

@@ -98,11 +98,18 @@ class Encoder:
 
     def faults(self, codes: Codes) -> Ints:
         """The fault number in each code, which is 0 if there is no sensor check."""
+        at, numbers = self._fault_numbers
+        faults: Ints = numbers[codes[:, -1], codes[:, at]]
+        return faults
+
+    @cached_property
+    def _fault_numbers(self) -> tuple[int, Ints]:
+        """The byte in which a code's fault number starts, and the number for each value of the last byte and that one."""
         if (check := self.sensor_check) is None:
-            return np.zeros(len(codes), np.int16)
+            return 0, np.broadcast_to(np.int16(0), (256, 256))
         at, bit = divmod(self.bits - check.bits, 8)
-        word = codes[:, at] | codes[:, -1].astype(np.int32) << 8  # a number spans one byte or two
-        return np.asarray(np.minimum(word >> bit & (1 << check.bits) - 1, check.max_fault), np.int16)
+        numbers = np.minimum(np.arange(1 << 16) >> bit & (1 << check.bits) - 1, check.max_fault)
+        return at, numbers.astype(np.int16).reshape(256, 256)
 
     def encode(self, windows: ArrayLike) -> tuple[Codes, Flags]:
         """Encode windows that are in physical units. Returns their codes, and which of them saturated."""
