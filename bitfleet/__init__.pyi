@@ -17,6 +17,10 @@ from .encoding import encode as encode
 from .inspection import inspect as inspect
 from .monitoring import console as console
 from .monitoring import history as history
+from .ordering import orders as orders
+from .ordering import rollout as rollout
+from .ordering import sample as sample
+from .ordering import set as set  # noqa: A004
 from .packing import pack as pack
 from .planning import plan as plan
 from .preview import read_data as read_data

@@ -12,6 +12,7 @@ from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.evaluation.smoothing import MAX_WINDOWS, LabelRule, Smoothing
 from bitfleet._edge.link.broker import Broker, BrokerSettings, Login
 from bitfleet._edge.link.envelope import DEFAULT_BAUD
+from bitfleet._edge.link.regions import FAIR_USE_DOWNLINKS, RegionName
 from bitfleet._edge.link.topics import DEFAULT_DISCOVERY_PREFIX, DEFAULT_PREFIX, UNPORTABLE, Topics
 from bitfleet._edge.service.settings import Between, read_settings, state_folder
 from bitfleet._gateway.defaults import DEFAULT_METRICS, DEFAULT_METRICS_HOST
@@ -34,6 +35,8 @@ class LoRaWANSettings:
     topic: str | None = None
     f_port: tuple[Annotated[int, Between(1, 255)], ...] = ()
     names: Mapping[str, str] = field(default_factory=dict)
+    region: RegionName | None = None
+    downlinks_per_day: Count | None = None
 
     def __post_init__(self) -> None:
         for eui in self.names:
@@ -41,6 +44,11 @@ class LoRaWANSettings:
                 raise BitfleetError(f'lorawan.names: "{eui}" is not a DevEUI, which has 16 hex digits')
         if self.topic and not re.fullmatch(r"(([^/+#]*|\+)/)*([^/+#]*|\+|#)", self.topic):
             raise BitfleetError("lorawan.topic is not an MQTT filter: + and # must each fill a level, and # comes last")
+
+    @property
+    def allowance(self) -> int | None:
+        """How many downlinks a device may be sent in a day, if there is a limit."""
+        return self.downlinks_per_day or (FAIR_USE_DOWNLINKS if self.server == "the-things-stack" else None)
 
     @property
     def protocol(self) -> str:

@@ -11,6 +11,6 @@ log = logging.getLogger("bitfleet.gateway")
 class EventLog(IncidentLog):
     def __init__(self) -> None:
         super().__init__(log)
-        self.frames = 0
+        self.frames = self.reports = self.downlinks = 0
         self.windows: Counter[str] = Counter()  # by model
         self.events: Counter[tuple[str, str]] = Counter()  # by model and label

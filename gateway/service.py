@@ -1,4 +1,4 @@
-"""The event loop that connects the inputs, the router, the spool and the broker.
+"""The event loop that connects the inputs, the router, the controller, the spool and the broker.
 
 It keeps three rules:
 
@@ -26,6 +26,8 @@ from bitfleet._edge.service import systemd
 from bitfleet._edge.service.batch_client import MAX_BATCH
 from bitfleet._edge.service.connection import Connection, Endpoint
 from bitfleet._gateway.config import Config
+from bitfleet._gateway.control.controller import Controller
+from bitfleet._gateway.dispatch import Dispatcher, control_filters
 from bitfleet._gateway.event_log import EventLog
 from bitfleet._gateway.failover import Failover
 from bitfleet._gateway.inputs.device_frames import FrameSubscription
@@ -33,6 +35,7 @@ from bitfleet._gateway.inputs.lorawan_subscription import LoRaWANSubscription
 from bitfleet._gateway.inputs.serial_port import SerialPort
 from bitfleet._gateway.inputs.subscription import Subscription
 from bitfleet._gateway.model_watcher import ModelWatcher
+from bitfleet._gateway.outputs.fleet_gauges import fleet_gauges
 from bitfleet._gateway.outputs.messages import Message, MessageCodec
 from bitfleet._gateway.outputs.metrics import Gauges, MetricsServer
 from bitfleet._gateway.outputs.publisher import OFFLINE, ONLINE, Publisher
@@ -78,26 +81,28 @@ class Gateway:
         self._models = ModelWatcher(config, event_log, wake)
         self._router = Router(config, self._models.catalog, event_log)
         self._table = self._router.table
+        self._control = Controller(config, self._table, event_log)
         self._codec = MessageCodec(config, event_log)
         self._topics = topics
         self._failover = failover = Failover(config, self._table, event_log)
         self._forget_topics = [topics.gateway_forget(gateway) for gateway in (config.id, *failover.partners)]
         self._heartbeat_topics = {topics.gateway_heartbeat(partner): partner for partner in failover.partners}
         self._birth_topic = topics.discovery_birth
-        control_filters = [
+        filters = [
             *self._forget_topics,
             *self._heartbeat_topics,
             topics.all_gateway_statuses,
             topics.all_statuses,
+            *control_filters(topics, [config.id, *failover.partners]),
         ]
         if failover.partners:
-            control_filters.append(topics.all_states)
+            filters.append(topics.all_states)
         self._publisher = Publisher(
             endpoint(""),
             config,
             event_log,
             wake,
-            control_filters=[*control_filters, *([self._birth_topic] if config.output.home_assistant else [])],
+            control_filters=[*filters, *([self._birth_topic] if config.output.home_assistant else [])],
             restore_filters=[] if failover.partners else [topics.all_states],
             handle_message=self._handle_message,
         )
@@ -107,6 +112,7 @@ class Gateway:
         self._connections: list[Connection] = [self._publisher, *self._local, *self._remote]
         self._inputs: list[Subscription | SerialPort] = [*self._local, *self._remote, *self._ports]
         self._spool = Spool(config.spool_file, int(config.limits.spool_mb * 1e6), event_log, wake)
+        self._dispatcher = Dispatcher(self._control, config, self._outbox, self._lorawan, self._ports, event_log, wake)
         self._wake_reader, self._wake_writer = socket.socketpair()
         self._wake_writer.setblocking(False)
         self._stopping = self._was_ready = self._ever_ready = False
@@ -127,7 +133,7 @@ class Gateway:
         """Serve until `stop`. On the main thread, SIGTERM and SIGINT stop the gateway, and SIGHUP reloads it."""
         with ExitStack() as stack:
             resources: list[Any] = [self._wake_reader, self._wake_writer, self._models, self._spool.writer]
-            for resource in *resources, *self._ports, *self._connections:
+            for resource in *resources, self._dispatcher, *self._ports, *self._connections:
                 stack.callback(resource.close)
             stack.callback(self._publisher.abort)  # unless it has closed cleanly, the broker then publishes the will
             stack.callback(self.online.clear)
@@ -159,7 +165,8 @@ class Gateway:
         online = [device for device in devices if device.online]
         counts = len(online), len(devices) - len(online), sum(bool(device.problem) for device in online)
         spool, models = self._spool.writer, len(self._models.catalog.served)
-        return Gauges(problems, models, *counts, spool.frames, spool.bytes, len(self._outbox))
+        fleet = fleet_gauges(self._control, self._table)
+        return Gauges(problems, models, *counts, spool.frames, spool.bytes, len(self._outbox), fleet)
 
     def _run_once(self) -> None:
         now, publisher = time.monotonic(), self._publisher
@@ -169,6 +176,7 @@ class Gateway:
             self._models.tick()
         if self._models.finish_loading():
             self._table.use_catalog(self._models.catalog)
+            self._control.use_catalog()
             self._release_waiting()
         wake_at = self._ticked_at + _TICK_S
         for connection in self._connections:
@@ -176,7 +184,8 @@ class Gateway:
                 wake_at = min(wake_at, connection.poll_connect(now))
         has_room = self._outbox.size < _BACKPRESSURE_BYTES
         subscriptions = self._local + self._remote if has_room or not publisher.ready else []
-        has_work = publisher.ready and has_room and (self._table.has_due or self._may_take() or self._may_take_turn())
+        is_due = self._table.has_due or self._control.has_due
+        has_work = publisher.ready and has_room and (is_due or self._may_take() or self._may_take_turn())
         readable = self._wait([publisher, *subscriptions], self._ports, 0 if has_work else wake_at - now)
         self._follow_clock()
         if self._spool.finish_writing():
@@ -192,6 +201,7 @@ class Gateway:
                 self._route(self._spool.take(2 * MAX_BATCH * (1 + len(self._ports))), self._spool.deferred_devices)
             elif self._may_take_turn():
                 self._route(self._spool.take_turn(), None)
+            self._dispatcher.run_once()
             if self._table.has_due:
                 self._enqueue(self._table.take_due(MAX_BATCH // 4, time.time()))
         self._send()
@@ -214,6 +224,7 @@ class Gateway:
             for connection in self._connections
             if connection.client and connection.client.want_write()
         ]
+        writers += [port for port in ports if port.unwritten]
         readable, _, _ = select.select([self._wake_reader, *watched], writers, [], 0 if buffered else max(timeout_s, 0))
         if self._wake_reader in readable:
             self._wake_reader.recv(4096)
@@ -234,6 +245,8 @@ class Gateway:
         records, waiting = self._router.route(delivery.uplinks, time.time(), deferred)
         self._spool.put(waiting)
         self._enqueue(records, delivery)
+        if self._control.watched:
+            self._control.after_routing(delivery.uplinks, time.time())
 
     def _enqueue(self, records: list[RoutingRecord], delivery: Delivery | None = None) -> None:
         self._outbox.add(self._codec.serialise(self._failover.publishable(records)), delivery)
@@ -257,10 +270,12 @@ class Gateway:
         ready = self._publisher.ready
         if ready and not self._was_ready:
             self._spool.release([_REFUSED])
+            self._control.note_connection(time.time())
             if self._ever_ready:  # the broker may have lost its retained messages
                 self._table.schedule_all()
             self._ever_ready = True
         elif self._was_ready and not ready:
+            self._control.note_disconnection()
             self._outbox.add([], self._spool.back_up(self._outbox.volatile_uplinks()))
             for subscription in self._local:
                 subscription.close()
@@ -289,6 +304,9 @@ class Gateway:
             subscription.check_delivery(now, self._table.has_online_devices)
         if self._failover.partners:
             self._tick_failover(now)
+        self._control.set_active(self._failover.is_active)
+        is_listening = all(source.ready for source in self._inputs) and not self._spool.has_backlog
+        self._dispatcher.tick(now, listening=is_listening and self.online.is_set())
         self._notify_systemd()
 
     def _tick_failover(self, now: float) -> None:
@@ -311,6 +329,7 @@ class Gateway:
             self.event_log.incident("clock_step", f"the clock was set by {step_s:+.0f} s")
             self._table.follow_clock(step_s, wall_time)
             self._spool.follow_clock(step_s)
+            self._control.follow_clock(step_s, wall_time)
         return wall_time
 
     def _notify_systemd(self) -> None:
@@ -327,6 +346,7 @@ class Gateway:
             if self._failover.note_heartbeat(partner, time.monotonic()):
                 self._send_heartbeat()
         elif (gateway_id := self._topics.parse_gateway_status(topic)) is None:
+            self._control.receive(topic, payload)
             self._codec.receive(self._table, topic, payload, time.time(), retained=retained, failover=self._failover)
         elif payload != ONLINE:
             self._table.forget_other_gateway(gateway_id)
@@ -356,6 +376,7 @@ class Gateway:
                 break
         self._table.schedule_final()
         if publisher.ready:
+            self._dispatcher.finish()
             self._enqueue(self._table.take_due(len(self._table.devices), time.time()))
             publisher.announce(OFFLINE)
         self._send()

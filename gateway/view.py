@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bitfleet._edge.link import serialisation
+from bitfleet._edge.link.device_facts import read_facts
 from bitfleet._edge.link.topics import DeviceTopic, Topics
 
 if TYPE_CHECKING:  # importing the model would import numba, which a viewer does not need
@@ -36,15 +37,27 @@ class DeviceView:
     problem: str | None = None
     gateway: str | None = None
     models: dict[str, ModelView] = field(default_factory=dict)
+    battery: float | None = None
+    firmware: str | None = None
+    model_version: str | None = None  # that the device itself runs
+    settings: dict[str, Any] = field(default_factory=dict)
+    wanted: dict[str, Any] = field(default_factory=dict)
+    needs_cable: bool = False
 
 
 class FleetChange(NamedTuple):
-    """A change in a gateway's status, a device's status or a device's state."""
+    """A change in a gateway's status, or in a device's status, reports or state."""
 
     name: str  # of the gateway or the device
-    topic: str  # "gateway", "status" or "state"
+    topic: str  # "gateway", "status", "report" or "state"
     model: str | None  # for a state
     value: "Label"
+
+
+def _reported_text(device: DeviceView) -> str:
+    battery = None if device.battery is None else f"{device.battery:g}%"
+    fields = {"battery": battery, "firmware": device.firmware or None, "model": device.model_version, **device.settings}
+    return ", ".join(f"{name} {value}" for name, value in fields.items() if value is not None)
 
 
 class FleetView:
@@ -91,19 +104,24 @@ class FleetView:
         apply = self._apply_status if topic.kind == "status" else self._apply_state_or_result
         try:
             change = apply(device, topic, serialisation.unpack(payload))
-        except (ValueError, TypeError, LookupError, OverflowError):
+        except (ValueError, TypeError, LookupError, AttributeError, OverflowError):
             return None
         self.devices[name] = device
         return change
 
     def _apply_status(self, device: DeviceView, topic: DeviceTopic, fields: dict[str, Any]) -> FleetChange | None:
         status, problem = str(fields["status"]), fields["problem"] and str(fields["problem"])
+        facts, was_reported = read_facts(fields), _reported_text(device)
         changed = (status, problem) != (device.status, device.problem)
         device.last_seen = max(device.last_seen or 0, float(fields["last_seen"]))
         device.lost, device.gateway = int(fields["lost"]), str(fields["gateway"])
         device.status, device.problem = status, problem
-        text = f"{status}: {problem}" if problem else status
-        return FleetChange(topic.device, "status", None, text) if changed else None
+        device.battery, device.firmware, device.model_version = facts.battery, facts.firmware, facts.model_version
+        device.settings, device.wanted, device.needs_cable = facts.settings, facts.wanted, facts.needs_cable
+        if changed:
+            return FleetChange(topic.device, "status", None, f"{status}: {problem}" if problem else status)
+        reported = _reported_text(device)
+        return FleetChange(topic.device, "report", None, reported) if reported and reported != was_reported else None
 
     def _apply_state_or_result(
         self, device: DeviceView, topic: DeviceTopic, fields: dict[str, Any]

@@ -16,6 +16,7 @@ from bitfleet.cli.output import printable
 COMMANDS = {
     "Models": ["data", "train", "evaluate", "predict", "encode", "inspect", "pack", "check-sensor", "models"],
     "Fleets": ["demo", "gateway", "console", "history", "watch", "simulate", "plan", "purge"],
+    "Over the air": ["set", "sample", "rollout", "orders"],
     "Learning from bits": ["record", "teach"],
 }
 

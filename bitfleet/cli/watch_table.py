@@ -3,10 +3,11 @@
 from rich import box
 from rich.table import Column, Table
 
-from bitfleet._gateway.view import FleetView, ModelView
+from bitfleet._gateway.view import DeviceView, FleetView, ModelView
 from bitfleet.cli.output import printable
 
 _HEADER = ("device", "status", "model", "state", "for", "latest", "confidence", "novelty", "seen", "lost")
+_REPORTED = ("battery", "firmware", "runs")  # shown once any device has one of them
 _FRAME_LINES = 7  # the title, the header, the rules and the caption
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60))
 
@@ -15,7 +16,8 @@ def watch_table(view: FleetView, now: float, screen_height: int) -> Table:
     """A table of as many devices as fit on the screen. Those that need attention come first."""
     unhealthy = {name for name, device in view.devices.items() if view.needs_attention(device)}
     gateways = ", ".join(f"{name} {status}" for name, status in sorted(view.gateways.items())) or "none seen"
-    columns = (Column(name, no_wrap=True) for name in _HEADER)
+    has_reports = any(device.settings or device.battery is not None for device in view.devices.values())
+    columns = (Column(name, no_wrap=True) for name in _HEADER + _REPORTED * has_reports)
     table = Table(
         *columns, box=box.SIMPLE_HEAD, title=printable(f"Gateways: {gateways}"), pad_edge=False, collapse_padding=True
     )
@@ -28,14 +30,20 @@ def watch_table(view: FleetView, now: float, screen_height: int) -> Table:
         for model_name, model in sorted(device.models.items()) or [("", ModelView())]:
             scores = (None if score is None else f"{score:.2f}" for score in (model.confidence, model.novelty))
             cells = (name, view.status(device), model_name, model.state, _age(model.since, now), model.label, *scores)
-            row = [
-                "" if cell is None else printable(cell) for cell in (*cells, _age(device.last_seen, now), device.lost)
-            ]
+            last = (_age(device.last_seen, now), device.lost, *_reported(device) * has_reports)
+            row = ["" if cell is None else printable(cell) for cell in (*cells, *last)]
             if table.row_count < max_rows:
                 table.add_row(*row, style="red" if name in unhealthy else None)
     trouble = f"{len(unhealthy):,} offline, unfamiliar or with a problem"
+    if cables := sum(device.needs_cable for device in view.devices.values()):
+        trouble += f", {cables:,} needing a cable"
     table.caption = f"{len(names):,} devices, {trouble}, {view.results:,} results{first_problem}"
     return table
+
+
+def _reported(device: DeviceView) -> tuple[str | None, ...]:
+    battery = None if device.battery is None else f"{device.battery:.0f}%"
+    return battery, "needs a cable" if device.needs_cable else device.firmware, device.model_version
 
 
 def _age(since: float | None, now: float) -> str:

@@ -114,7 +114,7 @@ class RecordingWriter:
 def check_new(path: str | Path) -> None:
     """Refuse an existing file. `create` would too, but only after the recorder has connected."""
     if os.path.lexists(path):
-        raise BitfleetError(f"{path}: it exists already, and `record` overwrites nothing; choose another name")
+        raise BitfleetError(f"{path}: it exists already, and a recording is never overwritten; choose another name")
 
 
 @contextmanager

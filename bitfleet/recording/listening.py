@@ -5,12 +5,17 @@ import select
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+
+from paho.mqtt.client import Client, MQTTMessage
 
 from bitfleet._edge.errors import BitfleetError, FrameError
 from bitfleet._edge.link.broker import Broker
 from bitfleet._edge.link.device_names import MAX_NAME_BYTES, glob_matcher, is_valid_device_name
 from bitfleet._edge.link.frames import FrameKind, parse_frame
+from bitfleet._edge.link.progress import Sample, read_sample
+from bitfleet._edge.link.reports import is_report
+from bitfleet._edge.link.uploads import is_upload
 from bitfleet._edge.service.connection import Endpoint
 from bitfleet._gateway.config import Config
 from bitfleet._gateway.event_log import EventLog
@@ -24,14 +29,21 @@ _POLL_S = 0.05
 
 
 class _RecorderSubscription(FrameSubscription):
-    """Also receives the serial and LoRaWAN frames that a gateway forwards, and leaves no session on the broker."""
+    """Also receives the frames that a gateway forwards and the samples that it fetches, and leaves no session."""
 
     persistent = False
 
     def __init__(self, broker: Broker, prefix: str, event_log: EventLog) -> None:
         config = Config(id=f"record-{secrets.token_hex(4)}", prefix=prefix)
         super().__init__(Endpoint(broker, "auto", config.session), config, event_log, lambda: None)
-        self.filters = [*self.filters, config.topics.all_forwarded_frames]
+        self.filters = [*self.filters, config.topics.all_forwarded_frames, config.topics.all_samples()]
+        self.samples: list[Sample] = []
+
+    def on_message(self, client: Client, _userdata: object, message: MQTTMessage) -> None:
+        if not self._topics.parse_sample(message.topic):
+            super().on_message(client, _userdata, message)
+        elif not message.retain and (sample := read_sample(self._topics, message.topic, bytes(message.payload))):
+            self.samples.append(sample)
 
 
 class _QuietEventLog(EventLog):
@@ -82,9 +94,18 @@ class Listener:
         uplinks, confirm = subscription.read()
         if confirm:
             confirm()
-        return [frame for uplink in uplinks if self._wanted(uplink.device) and (frame := self._accept(uplink))]
+        frames = [frame for uplink in uplinks if self._wanted(uplink.device) and (frame := self._accept(uplink))]
+        samples, subscription.samples = subscription.samples, []
+        for sample in (sample for sample in samples if self._wanted(sample.device)):
+            with suppress(FrameError):
+                frames.append(
+                    ReceivedFrame(sample.device, sample.time, sample.time_uncertain, parse_frame(sample.frame))
+                )
+        return frames
 
     def _accept(self, uplink: Uplink) -> ReceivedFrame | None:
+        if is_report(uplink.payload) or is_upload(uplink.payload):
+            return None
         try:
             if not is_valid_device_name(uplink.device):
                 raise FrameError(f"a device's name must be 1 to {MAX_NAME_BYTES} bytes long")

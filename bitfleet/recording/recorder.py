@@ -59,7 +59,7 @@ def record(
     number of frames so far: once when the recorder starts listening, and then every second.
     """
     label, labels, episodes = options.get("label"), options.get("labels"), options.get("episodes")
-    _check_names(output, episodes)
+    check_names(output, episodes)
     if (seconds := options.get("seconds")) is not None and seconds < 0:
         raise BitfleetError(f"--seconds must be 0 or more, not {seconds:g}")
     if (max_frames := options.get("frames")) is not None and max_frames < 1:
@@ -116,7 +116,7 @@ def _record_from_broker(
     return recording
 
 
-def _check_names(output: str | Path | None, episodes: str | Path | None) -> None:
+def check_names(output: str | Path | None, episodes: str | Path | None) -> None:
     if output is not None and Path(output).suffix.lower() != SUFFIX:
         raise BitfleetError(f"{output}: a recording's name ends in {SUFFIX}, so that other commands recognise it")
     check_outputs([output, episodes], [])

@@ -13,7 +13,15 @@ from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.inference.signal import Signal
 from bitfleet._edge.link.description import Description, Traits
-from bitfleet._edge.link.downlinks import HEADER_BYTES, START_HEADER_BYTES, UNIT_BYTES, DeviceSettings, Fragment, Start
+from bitfleet._edge.link.downlinks import (
+    START_HEADER_BYTES,
+    UNIT_BYTES,
+    DeviceSettings,
+    Fragment,
+    Start,
+    fragment_bytes,
+    transfer_downlinks,
+)
 from bitfleet._edge.link.reports import Phase, Refusal, Report
 
 
@@ -34,21 +42,16 @@ class Transfer:
     def next_command(self, report: Report, max_bytes: int) -> Start | Fragment:
         """What to send in answer to a report, in a downlink of at most `max_bytes`, which is 11 or more."""
         if (at := self.received(report)) is None:
-            return Start(len(self.data), self._units(0, _room(max_bytes, START_HEADER_BYTES)))
-        return Fragment(self._units(at, _room(max_bytes, HEADER_BYTES)))
+            return Start(len(self.data), self._units(0, fragment_bytes(max_bytes, START_HEADER_BYTES)))
+        return Fragment(self._units(at, fragment_bytes(max_bytes)))
 
     def downlinks(self, max_bytes: int) -> int:
         """How many it takes if none is lost, with the confirmation."""
-        rest = max(0, len(self.data) - _room(max_bytes, START_HEADER_BYTES))
-        return 2 + -(-rest // _room(max_bytes, HEADER_BYTES))
+        return transfer_downlinks(len(self.data), max_bytes)
 
     def _units(self, at: int, room: int) -> bytes:
         data = self.data[at : at + room]
         return data + bytes(-len(data) % UNIT_BYTES)
-
-
-def _room(max_bytes: int, header_bytes: int) -> int:
-    return (max_bytes - header_bytes) // UNIT_BYTES * UNIT_BYTES
 
 
 def image_crcs(model: Model) -> dict[int, bool]:
@@ -56,11 +59,13 @@ def image_crcs(model: Model) -> dict[int, bool]:
     return {fit.image_crc(blob.image(model, classifier=classifier)): classifier for classifier in (False, True)}
 
 
-def build_transfer(model: Model, board: Description, settings: DeviceSettings, signature: bytes = b"") -> Transfer:
+def build_transfer(
+    model: Model, board: Description, settings: DeviceSettings, signature: bytes = b"", *, classifier: bool = True
+) -> Transfer:
     """What to send to a board that has these settings. `RefusedError` says why the board cannot take the model.
 
-    If the classifier is the obstacle and the board needs none, the encoder goes alone. A signature is of the whole
-    image, so it rules that out.
+    If the board needs no classifier, the encoder goes alone when the classifier is the obstacle or is not wanted. A
+    signature is of the whole image, so it rules that out.
     """
     signal, traits = model.encoder.signal, board.limits.traits
     if not board.limits.slot_bytes:
@@ -72,10 +77,12 @@ def build_transfer(model: Model, board: Description, settings: DeviceSettings, s
     if ours and theirs and ours.casefold() != theirs.casefold():
         raise RefusedError(Refusal.CHANNELS, f"its channels are {theirs}, and the model's are {ours}")
     sensors = _changed_sensors(signal, board)
+    is_needed = signature or Traits.NEEDS_CLASSIFIER in traits or settings.send == "label" or settings.heartbeat_s
     try:
-        return _transfer(model, board, settings, sensors, signature, classifier=True)
+        if classifier or is_needed:
+            return _transfer(model, board, settings, sensors, signature, classifier=True)
     except RefusedError:
-        if signature or Traits.NEEDS_CLASSIFIER in traits or settings.send == "label" or settings.heartbeat_s:
+        if is_needed:
             raise
     return _transfer(model, board, settings, sensors, signature, classifier=False)
 

@@ -102,6 +102,17 @@ COMMANDS = Describe, Start, Fragment, Confirm, Cancel, Revert, Set, Sample, Rese
 """In the order of their numbers."""
 
 
+def fragment_bytes(max_bytes: int, header_bytes: int = HEADER_BYTES) -> int:
+    """How many bytes of a transfer fit a downlink of this size."""
+    return (max_bytes - header_bytes) // UNIT_BYTES * UNIT_BYTES
+
+
+def transfer_downlinks(length: int, max_bytes: int) -> int:
+    """How many downlinks a transfer takes if none is lost, with the confirmation."""
+    rest = max(0, length - fragment_bytes(max_bytes, START_HEADER_BYTES))
+    return 2 + -(-rest // fragment_bytes(max_bytes))
+
+
 def is_downlink(data: bytes) -> bool:
     """Whether these bytes have a downlink's header, of any version. No frame has."""
     return len(data) >= HEADER_BYTES and data[0] < 0x80

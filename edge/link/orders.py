@@ -91,7 +91,7 @@ class Order:
     revision: Annotated[int, Between(0, 1e9)] = 0
     state: OrderState = "running"
     reason: str | None = None
-    """Why a gateway halted it."""
+    """Why it was stopped, if not by an operator."""
     settings: WantedSettings | None = None
     samples: WantedSamples | None = None
     rollout: WantedModel | None = None
@@ -111,6 +111,10 @@ class Order:
         return "settings" if self.settings else "samples" if self.samples else "rollout"
 
     @property
+    def wanted(self) -> WantedSettings | WantedSamples | WantedModel | None:
+        return self.settings or self.samples or self.rollout
+
+    @property
     def is_active(self) -> bool:
         return self.state in ("running", "reversed")
 
@@ -123,6 +127,25 @@ class Order:
         """The next revision. Going back to "running" resumes an order, and tries its failed devices again."""
         return replace(self, state=state, reason=reason, revision=self.revision + 1, changed=max(now, self.changed))
 
+    def is_like(self, other: "Order") -> bool:
+        """Whether the two want the same of the same devices."""
+        return (self.devices, self.wanted) == (other.devices, other.wanted)
+
+    def placed_among(self, others: Iterable["Order"]) -> "Order":
+        """What to publish for a new order. A rollout that was given before is resumed, and keeps its progress.
+
+        The newest order for a device holds, so a new one is dated after all others, even if their clocks were ahead.
+        """
+        earlier = sorted(others, key=lambda other: other.created)
+        if self.rollout:
+            for last in [other for other in earlier if other.rollout and other.rollout.model == self.rollout.model][
+                -1:
+            ]:
+                if last.is_like(self):
+                    return last.amended("running", self.created)
+        created = round(max([self.created, *(other.created + 0.002 for other in earlier)]), 3)
+        return replace(self, created=created, changed=created)
+
     def replaces(self, other: "Order") -> bool:
         """Whether this order leaves nothing of an earlier one, for any device."""
         if self.created <= other.created or self.devices not in ("*", other.devices):
@@ -133,14 +156,10 @@ class Order:
 
 
 def new_order(kind: OrderKind, devices: str, wanted: dict[str, Any], now: float, others: Iterable[Order] = ()) -> Order:
-    """A checked order. `wanted` has the fields of the kind's class, where None counts as absent.
-
-    The newest order for a device holds, so it is dated after all `others`, even if their givers' clocks were ahead.
-    """
-    created = round(max([now, *(other.created + 0.002 for other in others)]), 3)
+    """A checked order, placed among `others`. `wanted` has the fields of the kind's class; None counts as absent."""
     defaults = {"expires": now + SAMPLES_EXPIRE_S} if kind == "samples" else {}
-    fields = {"id": secrets.token_hex(4), "devices": devices, "created": created, "changed": created}
-    return from_table(fields | {kind: defaults | wanted}, Order)
+    fields = {"id": secrets.token_hex(4), "devices": devices, "created": now, "changed": now}
+    return from_table(fields | {kind: defaults | wanted}, Order).placed_among(others)
 
 
 def pack_order(order: Order) -> bytes:

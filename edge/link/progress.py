@@ -96,10 +96,12 @@ class Sample(NamedTuple):
     offsets: tuple[int, ...] = ()
     hop: int = 0
     """These four are that model's, and a channel's value is (count + offset) * scale."""
+    image: bytes = b""
+    """That model's device image. Only the first sample of each upload has it."""
 
 
 def pack_sample(sample: Sample) -> bytes:
-    return orjson.dumps(sample._asdict() | {"frame": sample.frame.hex()})
+    return orjson.dumps(sample._asdict() | {"frame": sample.frame.hex(), "image": sample.image.hex()})
 
 
 def read_sample(topics: Topics, topic: str, payload: bytes) -> Sample | None:
@@ -114,6 +116,7 @@ def read_sample(topics: Topics, topic: str, payload: bytes) -> Sample | None:
                 scales=tuple(map(float, fields["scales"])),
                 offsets=tuple(map(int, fields["offsets"])),
                 hop=int(fields["hop"]),
+                image=bytes.fromhex(fields.get("image", "")),
             )
     return None
 
@@ -152,6 +155,10 @@ class Progress:
         if self.order.state == "reversed":
             return "reversed" if is_done else "reversing"
         return "done" if is_done else "running" if self.gateways and self.devices else "waiting"
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state not in ("waiting", "running", "reversing")
 
     @property
     def reason(self) -> str | None:
@@ -204,11 +211,15 @@ class OrderBook:
         """A device that several gateways have served counts once, as it was most recently seen."""
         order, pages = self.find(order_id), self._pages.get(order_id, {})
         devices: dict[str, DeviceProgress] = {}
-        for page in pages.values():
+        for page in sorted(pages.values(), key=lambda page: -page.revision):
             for name, each in page.devices.items():
                 if other := devices.get(name):
-                    newer = max(each, other, key=lambda entry: (entry.state == "updated", entry.time))
-                    devices[name] = newer._replace(downlinks=each.downlinks + other.downlinks)
+                    is_current = page.revision >= order.revision
+                    is_newer = is_current and (each.state == "updated", each.time) > (
+                        other.state == "updated",
+                        other.time,
+                    )
+                    devices[name] = (each if is_newer else other)._replace(downlinks=each.downlinks + other.downlinks)
                 else:
                     devices[name] = each
         current = {place: page for place, page in pages.items() if page.revision >= order.revision}

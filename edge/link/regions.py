@@ -63,11 +63,11 @@ UNKNOWN_REGION = Region(
     0.01,
     0.01,
 )
-# The limits of each of these are safe for the other regions that use its frequencies. Those over 915 MHz share too few.
+# Each band has limits that are safe for all the regions which use it. Above 915 MHz they differ too much.
 _BANDS_MHZ = {"eu433": (433, 435), "cn470": (470, 510), "eu868": (863, 870), "us915": (902, 915)}
 
 
 def find_region(name: str, frequency_hz: float) -> Region:
-    """The region that a name such as "us915_0" or "EU_863_870" starts with, or else that an uplink's frequency is in."""
+    """The region that a name such as "us915_0" or "EU_863_870" starts with, or else that of an uplink's frequency."""
     in_band = (band for band, (low, high) in _BANDS_MHZ.items() if low <= frequency_hz / 1e6 < high)
     return REGIONS.get(name.lower().replace("_", "")[:5]) or REGIONS.get(next(in_band, "")) or UNKNOWN_REGION

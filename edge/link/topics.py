@@ -148,6 +148,14 @@ class Topics:
     def progress(self, gateway_id: str, order_id: str, page: int) -> str:
         return f"{self.gateways}/{escape(gateway_id)}/progress/{order_id}/{page}"
 
+    @property
+    def boards(self) -> str:
+        """The start of the topics on which gateways keep devices' descriptions."""
+        return f"{self.gateways}/boards/"
+
+    def board(self, crc: int) -> str:
+        return f"{self.boards}{crc:08x}"
+
     # Home Assistant's topics
 
     @property

@@ -1,4 +1,4 @@
-"""Parses the JSON uplinks and battery levels of The Things Stack v3 and ChirpStack v4.
+"""Parses the JSON uplinks, battery levels and events of The Things Stack v3 and ChirpStack v4.
 
 Both omit a field that is zero or empty. An uplink's timestamp comes from another machine's clock, so it is certain only
 if it agrees with the arrival.
@@ -8,18 +8,22 @@ import base64
 import json
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple, TypeAlias
 
 from paho.mqtt.client import topic_matches_sub
 
 from bitfleet._edge.errors import FrameError
+from bitfleet._edge.link.regions import find_region
 from bitfleet._gateway.config import LoRaWANSettings, normalise_eui
-from bitfleet._gateway.traffic import LinkInfo, SkippedError, Uplink
+from bitfleet._gateway.outputs.lorawan import ENDINGS, sibling
+from bitfleet._gateway.traffic import LinkInfo, RadioPath, SkippedError, Uplink
 
 _MAX_LEAD_S, _MAX_LAG_S = 5, 30  # how far a timestamp may be after or before the arrival, and still agree with it
 _MAX_WAIT_S = 30 * 86_400  # an older timestamp comes from a clock that was never set
-_CHIRPSTACK_UP, _CHIRPSTACK_STATUS = "/event/up", "/event/status"  # the ends of its topics
+_CHIRPSTACK_STATUS = "/event/status"  # the end of its topic
+_DOWNLINK_ERRORS = "DOWNLINK_PAYLOAD_SIZE", "EXPIRED"  # the codes in ChirpStack's log for a downlink that it dropped
 _MALFORMED = ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError
 
 NoteBattery: TypeAlias = Callable[[str, float | None], None]
@@ -37,6 +41,8 @@ class _UplinkFields(NamedTuple):
     radio_time: str | None  # from the clock of a radio gateway, which is often wrong
     receptions: list[dict[str, Any]]
     spreading_factor: int | None
+    frequency_hz: float
+    region: str
     battery: object = None
 
 
@@ -51,6 +57,8 @@ def _parse_things_stack(message: Any) -> _UplinkFields:
         None,
         uplink.get("rx_metadata", []),
         uplink.get("settings", {}).get("data_rate", {}).get("lora", {}).get("spreading_factor"),
+        float(uplink.get("settings", {}).get("frequency", 0)),
+        str(uplink.get("version_ids", {}).get("band_id", "")),
         uplink.get("last_battery_percentage", {}).get("value"),
     )
 
@@ -67,6 +75,8 @@ def _parse_chirpstack(message: Any) -> _UplinkFields:
         message.get("time"),
         receptions,
         message.get("txInfo", {}).get("modulation", {}).get("lora", {}).get("spreadingFactor"),
+        float(message.get("txInfo", {}).get("frequency", 0)),
+        str(message.get("regionConfigId", "")),
     )
 
 
@@ -78,15 +88,29 @@ _SERVERS: dict[str, tuple[str, Callable[[Any], _UplinkFields]]] = {
 
 
 class NetworkServer:
-    def __init__(self, settings: LoRaWANSettings, note_battery: NoteBattery) -> None:
-        self._settings, self._note_battery = settings, note_battery
+    def __init__(self, settings: LoRaWANSettings, note_battery: NoteBattery, index: int = 0) -> None:
+        self._settings, self._note_battery, self._index = settings, note_battery, index
         topic, self._parse = _SERVERS[settings.server]
         self.topic = settings.topic or topic
         self._names = {normalise_eui(eui): name for eui, name in settings.names.items()}
-        self.status_topic: str | None = None
-        """The filter for the events in which ChirpStack reports battery levels."""
-        if settings.server == "chirpstack" and self.topic.endswith(_CHIRPSTACK_UP):
-            self.status_topic = self.topic.removesuffix(_CHIRPSTACK_UP) + _CHIRPSTACK_STATUS
+        self._endings = endings = ENDINGS[settings.server]
+        wanted = [endings.sent, endings.failed, *[_CHIRPSTACK_STATUS] * (settings.server == "chirpstack")]
+        self.event_topics = [each for ending in wanted if (each := sibling(self.topic, settings.server, ending))]
+        """The filters for the events about downlinks, and for ChirpStack's about battery levels."""
+        self.downlink_events: list[tuple[str, bool]] = []
+        """Each device whose downlink has left the server's queue, and whether it was sent."""
+
+    def read_downlink_event(self, topic: str, payload: bytes) -> bool:
+        """Note what has become of a downlink, and return whether the message is about one."""
+        if not topic.endswith(self._endings[1:]):
+            return False
+        with suppress(*_MALFORMED):  # the device's next uplinks will show it
+            event, was_sent = json.loads(payload), topic.endswith(self._endings.sent)
+            if ids := event.get("end_device_ids"):
+                self.downlink_events.append((self._device_name(ids.get("dev_eui", ""), ids["device_id"]), was_sent))
+            elif was_sent or event["code"] in _DOWNLINK_ERRORS:
+                self.downlink_events.append((self._device_name(event["deviceInfo"]["devEui"], ""), was_sent))
+        return True
 
     def read_status(self, topic: str, payload: bytes) -> bool:
         """Take the battery level from a status event, and return whether the message is one."""
@@ -111,8 +135,9 @@ class NetworkServer:
             frame = base64.b64decode(fields.data, validate=True)
             timestamp = fields.server_time or fields.radio_time
             lag_s = now - datetime.fromisoformat(timestamp).timestamp() if timestamp else math.inf
-            rssi, snr = _strongest_signal(fields.receptions)
+            rssi, snr, radio_gateway = _strongest_signal(fields.receptions)
             link = LinkInfo(self._settings.server, rssi, snr, _valid_spreading_factor(fields.spreading_factor))
+            path = self._path(topic, fields, link.spreading_factor, radio_gateway)
         except _MALFORMED as error:
             raise FrameError(f"not a JSON uplink of {self._settings.server}: {error!r}") from None
         if fields.battery is not None:
@@ -124,9 +149,22 @@ class NetworkServer:
         # A lag that the broker's queue cannot explain is either a delay before the broker, or a wrong clock.
         is_explained = lag_s <= max_wait_s + _MAX_LAG_S
         if not -_MAX_LEAD_S <= lag_s <= _MAX_WAIT_S or not (fields.server_time or is_explained):
-            return Uplink(device, frame, now, link, time_uncertain=True)
+            return Uplink(device, frame, now, link, time_uncertain=True, path=path)
         is_certain = is_explained if fields.server_time else lag_s <= _MAX_LAG_S
-        return Uplink(device, frame, now - max(lag_s, 0), link, time_uncertain=not is_certain)
+        return Uplink(device, frame, now - max(lag_s, 0), link, time_uncertain=not is_certain, path=path)
+
+    def _path(self, topic: str, fields: _UplinkFields, spreading_factor: int | None, radio_gateway: str) -> RadioPath:
+        settings = self._settings
+        return RadioPath(
+            self._index,
+            sibling(topic, settings.server, self._endings.downlink),
+            fields.eui,
+            int(fields.f_port) or 1,
+            find_region(settings.region or fields.region, fields.frequency_hz),
+            spreading_factor,
+            radio_gateway,
+            settings.allowance,
+        )
 
     def _device_name(self, eui: str, servers_name: str) -> str:
         eui = normalise_eui(eui)
@@ -135,10 +173,15 @@ class NetworkServer:
         return name
 
 
-def _strongest_signal(receptions: list[dict[str, Any]]) -> tuple[float | None, float | None]:
-    """The RSSI and SNR at the radio gateway that received the strongest signal."""
-    signals = [(float(entry["rssi"]), float(entry.get("snr", 0))) for entry in receptions if "rssi" in entry]
-    return max((pair for pair in signals if math.isfinite(sum(pair))), default=(None, None))
+def _strongest_signal(receptions: list[dict[str, Any]]) -> tuple[float | None, float | None, str]:
+    """The RSSI and SNR at the radio gateway that received the strongest signal, and that gateway's id."""
+    signals = [(float(each["rssi"]), float(each.get("snr", 0)), _id_of(each)) for each in receptions if "rssi" in each]
+    return max((signal for signal in signals if math.isfinite(signal[0] + signal[1])), default=(None, None, ""))
+
+
+def _id_of(reception: dict[str, Any]) -> str:
+    name = reception.get("gatewayId") or reception.get("gateway_ids", {}).get("gateway_id", "")
+    return str(name).encode(errors="replace")[:64].decode(errors="replace")
 
 
 def _valid_spreading_factor(value: object) -> int | None:

@@ -42,6 +42,7 @@ class MessageCodec:
     def __init__(self, config: Config, event_log: EventLog) -> None:
         self._topics, self._gateway_id, self._event_log = config.topics, config.id, event_log
         self._home_assistant = config.output.home_assistant
+        self._diagnostics = home_assistant.Diagnostics(config.topics, config.id)
         self._pack = serialisation.packer(config.output.format)
 
     def serialise(self, records: Iterable[RoutingRecord]) -> list[Message]:
@@ -60,10 +61,13 @@ class MessageCodec:
                 add(Message(topic, pack(payloads.state_fields(record, self._gateway_id)), True))
             elif isinstance(record, DeviceStatus):
                 add(Message(topics.status(record.device), pack(payloads.status_fields(record, self._gateway_id)), True))
+                if self._home_assistant:
+                    messages += [Message(*config, True) for config in self._diagnostics.declare(record)]
             elif isinstance(record, ForwardedFrame):
                 add(Message(topics.forwarded_frame(record.uplink.device), _aged_frame(record), False, record.uplink))
             elif isinstance(record, StateDeclared):
                 if self._home_assistant:
+                    self._diagnostics.repeat(record.device)
                     topic = home_assistant.config_topic(topics, record.device, record.model)
                     add(Message(topic, home_assistant.config_payload(topics, self._gateway_id, record), True))
             elif isinstance(record, StateCleared | StateRemoved):
@@ -72,6 +76,7 @@ class MessageCodec:
                     add(Message(home_assistant.config_topic(topics, record.device, record.model), _CLEAR, True))
             elif isinstance(record, DeviceRemoved):
                 add(Message(topics.status(record.device), _CLEAR, True))
+                messages += [Message(topic, _CLEAR, True) for topic in self._diagnostics.remove(record.device)]
             else:
                 assert_never(record)
         return messages

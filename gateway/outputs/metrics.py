@@ -5,16 +5,17 @@ No metric has a device as a label, so the number of series does not grow with th
 
 import json
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from bitfleet._gateway.event_log import EventLog
+from bitfleet._gateway.outputs.fleet_gauges import FleetGauges
 
 
 class Gauges(NamedTuple):
@@ -26,6 +27,7 @@ class Gauges(NamedTuple):
     spool_frames: int
     spool_bytes: int
     outbox_messages: int
+    fleet: FleetGauges
 
 
 class _GatewayCollector(Collector):
@@ -34,16 +36,22 @@ class _GatewayCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         event_log, gauges = self._event_log, self._gauges()
+        fleet = gauges.fleet
         yield CounterMetricFamily("bitfleet_frames", "Frames processed, valid or not.", event_log.frames)
+        yield CounterMetricFamily("bitfleet_reports", "Frames of reports and uploads.", event_log.reports)
+        yield CounterMetricFamily("bitfleet_downlinks", "Downlinks sent to devices.", event_log.downlinks)
         for name, text, labels, counts in (
             ("windows", "Windows classified.", ["model"], event_log.windows),
             ("events", "Changes of state.", ["model", "label"], event_log.events),
             ("incidents", "Frames that got no result, and other failures.", ["reason"], event_log.incidents),
         ):
-            family = CounterMetricFamily(f"bitfleet_{name}", text, labels=labels)
-            for key, count in list(counts.items()):  # a copy, since the gateway's loop is another thread
-                family.add_metric([key] if isinstance(key, str) else key, count)
-            yield family
+            yield _filled(CounterMetricFamily(f"bitfleet_{name}", text, labels=labels), counts)
+        for name, text, labels, counts in (
+            ("devices_by_firmware", "Devices that report each firmware.", ["firmware"], fleet.firmware),
+            ("devices_by_version", "Devices that run each version.", ["model", "version"], fleet.model_versions),
+            ("order_devices", "The devices of active orders.", ["kind", "state"], fleet.order_devices),
+        ):
+            yield _filled(GaugeMetricFamily(f"bitfleet_{name}", text, labels=labels), counts)
         for name, text, value in (
             ("healthy", "1 if the health check passes.", not gauges.problems),
             ("models", "Models being served.", gauges.models),
@@ -53,8 +61,18 @@ class _GatewayCollector(Collector):
             ("spool_frames", "Frames in the spool.", gauges.spool_frames),
             ("spool_bytes", "Size of the frames in the spool.", gauges.spool_bytes),
             ("outbox_messages", "Messages that the broker has not yet acknowledged.", gauges.outbox_messages),
+            ("battery_lowest_percent", "The lowest battery level that is known.", fleet.lowest_battery),
+            ("devices_with_low_battery", "Devices whose battery is under 20%.", fleet.low_batteries),
+            ("devices_needing_cable", "Devices that send frames but no reports.", fleet.needing_cables),
+            ("rollouts_halted", "Rollouts that have stopped by themselves.", fleet.halted_rollouts),
         ):
             yield GaugeMetricFamily(f"bitfleet_{name}", text, value)
+
+
+def _filled(family: CounterMetricFamily | GaugeMetricFamily, counts: Mapping[Any, int]) -> Metric:
+    for key, count in list(counts.items()):  # a copy, since the gateway's loop is another thread
+        family.add_metric([key] if isinstance(key, str) else key, count)
+    return family
 
 
 class MetricsServer(ThreadingTCPServer):

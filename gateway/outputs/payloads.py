@@ -7,8 +7,9 @@ fields that release 0.1.0 did not publish may be absent.
 from typing import Any, TypeAlias
 
 from bitfleet._edge.inference.model import UNKNOWN
+from bitfleet._edge.link.device_facts import read_facts
 from bitfleet._edge.link.frames import FrameKind
-from bitfleet._gateway.routing.records import DeviceState, DeviceStatus, FrameResult, StateEvent
+from bitfleet._gateway.routing.records import DeviceState, DeviceStatus, FrameResult, Reported, StateEvent
 from bitfleet._gateway.routing.sequence import Checkpoint
 from bitfleet._gateway.traffic import LinkInfo, type_text
 
@@ -86,7 +87,16 @@ def status_fields(status: DeviceStatus, gateway_id: str) -> Fields:
         "frame_type": status.frame_type and type_text(status.frame_type),
         "checkpoint": status.checkpoint and status.checkpoint._asdict(),
         "gateway": gateway_id,
-    } | ({} if status.battery is None else {"battery": status.battery})
+        **({} if status.battery is None else {"battery": status.battery}),
+        **_reported_fields(status),
+    }
+
+
+def _reported_fields(status: DeviceStatus) -> Fields:
+    if not (reported := status.reported):
+        return {"needs_cable": True} if status.frames else {}
+    downlinks = reported.downlinks and reported.downlinks._asdict()
+    return reported._asdict() | {"downlinks": downlinks, "report": reported.report.hex(), "needs_cable": False}
 
 
 def read_state(device: str, model: str, fields: Fields) -> DeviceState:
@@ -132,7 +142,14 @@ def read_status(device: str, fields: Fields) -> DeviceStatus:
         interval_s=None if fields["interval_s"] is None else _number(fields["interval_s"]),
         heartbeat_s=_number(fields["heartbeat_s"]),
         battery=_number(fields["battery"]) if "battery" in fields else None,
+        reported=_read_reported(fields) if "report" in fields else None,
     )
+
+
+def _read_reported(fields: Fields) -> Reported:
+    facts, report = read_facts(fields), bytes.fromhex(fields["report"])
+    versions = facts.firmware, fields.get("runtime"), facts.model_version
+    return Reported(*versions, facts.settings, facts.wanted, fields.get("bounds"), facts.downlinks, report)
 
 
 def _number(value: Any) -> float:

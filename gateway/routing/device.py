@@ -11,7 +11,7 @@ from typing import NamedTuple
 from bitfleet._edge.link.frames import Frame
 from bitfleet._gateway.config import Limits
 from bitfleet._gateway.routing.catalog import NO_MODEL
-from bitfleet._gateway.routing.records import DeviceStatus
+from bitfleet._gateway.routing.records import DeviceStatus, Reported
 from bitfleet._gateway.routing.sensor_health import SensorHealth
 from bitfleet._gateway.routing.sequence import Checkpoint, SequenceTracker
 from bitfleet._gateway.routing.served_model import ServedModel
@@ -144,7 +144,7 @@ class TrackedDevice:
         return unreported > self.max_unreported or self._urgent_fields() != self.reported_urgent_fields
 
     def report_status(
-        self, models: Mapping[str, str], battery: float | None, now: float, *, final: bool
+        self, models: Mapping[str, str], battery: float | None, reported: Reported | None, now: float, *, final: bool
     ) -> DeviceStatus:
         """The current status, which from now on counts as reported. No frame is served after a `final` one."""
         frames_per_s = (self.frames - self.reported_frames) / max(now - self.reported_at, 0.001)
@@ -168,6 +168,7 @@ class TrackedDevice:
             interval_s=self.interval_s,
             heartbeat_s=self.heartbeat_s,
             battery=battery,
+            reported=reported,
         )
 
     def restore_status(self, status: DeviceStatus, now: float) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from itertools import islice
+from typing import Protocol
 
 from bitfleet._edge.evaluation.smoothing import Smoother
 from bitfleet._edge.link.device_names import glob_matcher, is_valid_device_name
@@ -14,6 +15,7 @@ from bitfleet._gateway.routing.records import (
     DeviceRemoved,
     DeviceState,
     DeviceStatus,
+    Reported,
     RoutingRecord,
     StateCleared,
     StateDeclared,
@@ -22,6 +24,7 @@ from bitfleet._gateway.routing.records import (
 )
 from bitfleet._gateway.routing.state import StateTracker
 from bitfleet._gateway.routing.state_batch import count_events
+from bitfleet._gateway.traffic import Uplink
 
 _FAULT_REFRESH_S = 2  # the longest delay of a status in which `lost`, `duplicates` or `reboots` has changed
 _SWEEP_DEVICES_PER_S = 3000  # a larger fleet is swept less often, which bounds the CPU use of an idle gateway
@@ -29,10 +32,20 @@ _MAX_UNCERTAIN_S = 3600  # how long times stay uncertain after the clock was set
 _NO_MODEL, _OVERLAP = "devices without a model", "devices with two gateways"  # components of the health check
 
 
+class ReportListener(Protocol):
+    """The part of the gateway that reads devices' reports and uploads."""
+
+    def take(self, uplink: Uplink, device: TrackedDevice, now: float) -> None: ...
+    def describe(self, device: TrackedDevice) -> Reported | None: ...
+    def restore(self, name: str, reported: Reported) -> None: ...
+    def forget(self, name: str) -> None: ...
+
+
 class DeviceTable:
     def __init__(self, config: Config, catalog: Catalog, event_log: EventLog) -> None:
         self.catalog = catalog
         self.devices: dict[str, TrackedDevice] = {}
+        self.listener: ReportListener | None = None
         self.serves = glob_matcher(config.devices)
         self.uncertain_until = -math.inf  # the clock was set back, and has shown the times up to this one before
         self._config, self._event_log, self._smoothing = config, event_log, config.smoothing.resolve()
@@ -41,7 +54,7 @@ class DeviceTable:
         self._listening_since = self._swept_at = -math.inf
         self._withheld: dict[str, list[RoutingRecord]] = {}  # events that go out with their device's next report
         self._other_states: dict[tuple[str, str], DeviceState] = {}  # by device and model
-        self._batteries: dict[str, float] = {}  # apart from `devices`, since a level may precede a device's first frame
+        self.batteries: dict[str, float] = {}  # apart from `devices`, since a level may precede a device's first frame
         self._stopping = False
 
     # Which devices the table holds
@@ -77,7 +90,9 @@ class DeviceTable:
             return []
         del self.devices[name]
         self._due.pop(name, None)
-        self._batteries.pop(name, None)
+        self.batteries.pop(name, None)
+        if self.listener:
+            self.listener.forget(name)
         models = dict.fromkeys([*device.trackers, *self.catalog.routes_for(name, device.frame_type)])
         return [*(StateRemoved(name, model) for model in models), DeviceRemoved(name)]
 
@@ -100,7 +115,9 @@ class DeviceTable:
         elif not device.reported_at:
             device.restore_status(record, now)
             if record.battery is not None:
-                self._batteries.setdefault(device.name, record.battery)
+                self.batteries.setdefault(device.name, record.battery)
+            if record.reported and self.listener:
+                self.listener.restore(device.name, record.reported)
             self.check_models(device)
             if (self._versions(device), device.problem) != (record.models, record.problem):
                 self._due.setdefault(device.name, False)
@@ -112,13 +129,13 @@ class DeviceTable:
             self._due[device.name] = True
 
     def note_battery(self, name: str, percent: float | None) -> None:
-        """Take a level from a network server. None means that the device has no battery, or cannot measure it."""
-        previous = self._batteries.pop(name, None)
-        has_room = name in self.devices or len(self._batteries) < self._config.limits.devices
+        """Take a report's or a network server's level. None means that the device has none, or cannot measure it."""
+        previous = self.batteries.pop(name, None)
+        has_room = name in self.devices or len(self.batteries) < self._config.limits.devices
         if percent is not None and has_room and self.may_restore(name):
-            self._batteries[name] = percent
-        if percent != previous and name in self.devices:
-            self._due.setdefault(name, False)
+            self.batteries[name] = percent
+        if percent != previous:
+            self.schedule_status(name)
 
     # Models
 
@@ -244,7 +261,12 @@ class DeviceTable:
     # Reports
 
     def report_status(self, device: TrackedDevice, now: float) -> DeviceStatus:
-        return device.report_status(self._versions(device), self._batteries.get(device.name), now, final=self._stopping)
+        battery, reported = self.batteries.get(device.name), self.listener.describe(device) if self.listener else None
+        return device.report_status(self._versions(device), battery, reported, now, final=self._stopping)
+
+    def schedule_status(self, name: str) -> None:
+        if name in self.devices:
+            self._due.setdefault(name, False)
 
     def schedule_if_urgent(self, device: TrackedDevice) -> None:
         if device.status_is_urgent:

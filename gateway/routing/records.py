@@ -5,9 +5,10 @@ cannot be published.
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from bitfleet._edge.inference.model import Label
+from bitfleet._edge.link.device_facts import Downlinks
 from bitfleet._edge.link.frames import Frame
 from bitfleet._gateway.routing.sequence import Checkpoint
 from bitfleet._gateway.traffic import FrameType, LinkInfo, Uplink
@@ -60,6 +61,19 @@ class StateEvent(NamedTuple):
     uplink: Uplink
 
 
+class Reported(NamedTuple):
+    """What a device's status has from its reports. The fields that need its description are None until it is known."""
+
+    firmware: str | None
+    runtime: str | None
+    model_version: str | None
+    settings: dict[str, Any]
+    wanted: dict[str, Any]
+    bounds: dict[str, Any] | None
+    downlinks: Downlinks | None
+    report: bytes  # the latest, for the next process
+
+
 class DeviceStatus(NamedTuple):
     """Whether a device is online, and the statistics of its link."""
 
@@ -79,6 +93,7 @@ class DeviceStatus(NamedTuple):
     interval_s: float | None  # the longest recent gap between two frames
     heartbeat_s: float
     battery: float | None  # in percent
+    reported: Reported | None = None
 
 
 class StateDeclared(NamedTuple):

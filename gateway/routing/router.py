@@ -14,6 +14,8 @@ from bitfleet._edge.errors import FrameError
 from bitfleet._edge.inference.signal import MAX_WINDOWS
 from bitfleet._edge.link.device_names import MAX_NAME_BYTES, is_valid_device_name
 from bitfleet._edge.link.frames import Frame, FrameKind, parse_frame
+from bitfleet._edge.link.reports import is_report
+from bitfleet._edge.link.uploads import is_upload
 from bitfleet._gateway.config import Config
 from bitfleet._gateway.event_log import EventLog
 from bitfleet._gateway.routing.catalog import Catalog, Route
@@ -138,6 +140,9 @@ class Router:
             in_table = table.admit(device, records)
         is_new = uplink.order is None  # otherwise it has been counted before, and has since waited in the spool
         if isinstance(frame, FrameError):
+            if is_report(uplink.payload) or is_upload(uplink.payload):
+                self._take_report(uplink, device if in_table else None, now)
+                return
             self._event_log.incident("bad_frame", f"from {device.name!r}: {frame}")
             if device.record_bad_frame(str(frame)) and is_new:
                 self._record_arrival(uplink, device, now)
@@ -157,6 +162,18 @@ class Router:
                 self._serve(uplink, frame, device if in_table else None, readers, batch)
         if in_table and device.status_is_urgent:
             records.append(table.report_status(device, now))
+
+    def _take_report(self, uplink: Uplink, device: TrackedDevice | None, now: float) -> None:
+        """Pass a report or an upload on. Only frames of windows keep a device online, once it has sent one."""
+        self._event_log.frames -= 1
+        self._event_log.reports += 1
+        if device and self.table.listener:
+            try:
+                self.table.listener.take(uplink, device, now)
+            except FrameError as error:
+                self._event_log.incident("bad_report", f"from {device.name!r}: {error}")
+            if not device.frames:
+                device.online, device.last_seen = True, now
 
     def _count(
         self, uplink: Uplink, frame: Frame, device: TrackedDevice, records: list[RoutingRecord], now: float

@@ -44,7 +44,8 @@ def test_a_bad_order_is_refused_with_its_cause(kind, wanted, cause):
 
 def test_a_new_order_is_the_newest_even_if_an_earlier_givers_clock_was_ahead():
     first = new_order("rollout", "*", MODEL, 5000.0)
-    assert new_order("rollout", "*", MODEL, 100.0, [first]).replaces(first)
+    assert new_order("rollout", "*", MODEL | {"version": "4567abcd"}, 100.0, [first]).replaces(first)
+    assert new_order("rollout", "*", MODEL, 100.0, [first]) == first.amended("running", 100.0)
 
 
 def test_the_book_joins_the_gateways_pages_and_ignores_malformed_messages():

@@ -116,7 +116,7 @@ def test_every_frame_gives_a_result_or_a_counted_incident(parts):
         *(bytes([first]) + encoder_id * use_known_id + rest for first, use_known_id, rest in parts),
         FakeSensor().frame(),
     )
-    assert len(rig.payloads("class")) + rig.event_log.incidents.total() == len(parts) + 1
+    assert len(rig.payloads("class")) + rig.event_log.incidents.total() + rig.event_log.reports == len(parts) + 1
     assert rig.payloads("class")[-1]["label"] == "idle"
 
 

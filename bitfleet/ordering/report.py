@@ -1,0 +1,84 @@
+"""What `set`, `sample`, `rollout` and `orders` return, and its wording."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from bitfleet._edge.link.order_cost import DAY_S, Cost
+from bitfleet._edge.link.orders import Order, OrderKind
+from bitfleet._edge.link.progress import DeviceProgress, Progress
+from bitfleet.text.phrases import counted
+
+_UNITS = (("day", DAY_S), ("hour", 3600), ("minute", 60))
+
+
+@dataclass(frozen=True)
+class OrderReport:
+    """An order and how far it has come. Its fields are the keys of the commands' `--json`."""
+
+    order: str | None
+    """Its id, or None after a dry run."""
+    kind: OrderKind
+    pattern: str
+    wanted: dict[str, Any]
+    created: float
+    state: str
+    reason: str | None
+    """Why it has stopped, or what it waits for."""
+    updated: int
+    failed: int
+    pending: int
+    skipped: int
+    needs_cable: int
+    downlinks: int
+    """How many have been sent for it."""
+    devices: dict[str, DeviceProgress]
+    cost: Cost | None = None
+    """What was estimated before the order was given."""
+    saved: int | None = None
+    """The number of windows that were written to the output."""
+
+    @classmethod
+    def of(cls, progress: Progress, expected: dict[str, DeviceProgress]) -> "OrderReport":
+        """`expected` stands in for the devices until a gateway has taken the order up."""
+        order, counts = progress.order, replace(progress, devices=progress.devices or expected).counts
+        return cls(
+            order.id,
+            order.kind,
+            order.devices,
+            {name: value for name, value in vars(order.wanted).items() if value is not None},
+            order.created,
+            progress.state,
+            progress.reason,
+            counts["updated"],
+            counts["failed"],
+            counts["pending"],
+            counts["skipped"],
+            counts["needs_cable"],
+            progress.downlinks,
+            dict(sorted((progress.devices or expected).items())),
+        )
+
+
+def describe_counts(report: OrderReport) -> str:
+    finished = "sampled" if report.kind == "samples" else "updated"
+    usual = f"{report.updated:,} {finished}, {report.failed:,} failed, {report.pending:,} pending"
+    unusual = (report.skipped, "skipped"), (report.needs_cable, "needing a cable")
+    return ", ".join([usual, *(f"{count:,} {text}" for count, text in unusual if count)])
+
+
+def describe_cost(order: Order, cost: Cost) -> str:
+    left_out = (cost.low_battery, "with a low battery"), (cost.needs_cable, "that may need a cable")
+    besides = " and ".join(f"{counted(count, 'device')} {text}" for count, text in left_out if count)
+    if not cost.devices:
+        text = (
+            f"Cost: 0 downlinks and 0 days so far, since no device that matches {order.devices!r} is known to need it"
+        )
+    else:
+        seconds = cost.days * DAY_S
+        unit, unit_s = next(((unit, unit_s) for unit, unit_s in _UNITS if seconds >= 2 * unit_s), ("second", 1))
+        shorter = "" if unit == "day" else f" (about {counted(max(round(seconds / unit_s), 1), unit)})"
+        text = (
+            f"Cost, if nothing is lost: {counted(cost.downlinks, 'downlink')} to {counted(cost.devices, 'device')}, "
+            f"over {cost.days:,.1f} days{shorter}"
+        )
+    return text + (f"; not counting {besides}" if besides else "")

@@ -1,0 +1,99 @@
+"""The downlinks that count against each device's daily allowance and each radio gateway's duty cycle.
+
+Both limits hold over any period of their length. A network server may keep a downlink until the device's next uplink,
+so a downlink counts from when it is queued until a whole period after it was sent.
+"""
+
+from collections import defaultdict, deque
+from dataclasses import astuple, dataclass, field
+
+import orjson
+
+from bitfleet._edge.link.order_cost import DAY_S
+from bitfleet._edge.link.regions import DUTY_PERIOD_S
+
+
+@dataclass(slots=True, eq=False)
+class Charge:
+    radio_gateway: str
+    duty_s: float
+    time: float
+    is_sent: bool = False
+
+
+@dataclass(slots=True)
+class _RadioGateway:
+    used_s: float = 0.0
+    sent: deque[tuple[float, float]] = field(default_factory=deque)  # when each charge ends, and its size
+
+
+class Budget:
+    def __init__(self) -> None:
+        self.changed: set[str] = set()  # the devices whose charges have to be saved
+        self._charges: dict[str, list[Charge]] = {}  # of the last day, by device, oldest first
+        self._radio_gateways: defaultdict[str, _RadioGateway] = defaultdict(_RadioGateway)
+
+    def used_today(self, device: str, now: float) -> int:
+        return sum(not charge.is_sent or charge.time > now - DAY_S for charge in self._charges.get(device, ()))
+
+    def duty_used(self, radio_gateway: str, now: float) -> float:
+        """The seconds of the past hour's duty cycle that a radio gateway has used, or that queued downlinks will."""
+        radio = self._radio_gateways[radio_gateway]
+        while radio.sent and radio.sent[0][0] <= now:
+            radio.used_s -= radio.sent.popleft()[1]
+        return radio.used_s
+
+    def is_queued(self, device: str) -> bool:
+        charges = self._charges.get(device)
+        return bool(charges and not charges[-1].is_sent)
+
+    def queue(self, device: str, radio_gateway: str, duty_s: float, now: float) -> None:
+        """Count a downlink. One that was still queued is taken to have been sent, since it may have been."""
+        self.mark_sent(device, now)
+        self._charges.setdefault(device, []).append(Charge(radio_gateway, duty_s, now))
+        self._radio_gateways[radio_gateway].used_s += duty_s
+        self.changed.add(device)
+
+    def mark_sent(self, device: str, now: float) -> None:
+        if self.is_queued(device):
+            charge = self._charges[device][-1]
+            charge.time, charge.is_sent = now, True
+            self._radio_gateways[charge.radio_gateway].sent.append((now + DUTY_PERIOD_S, charge.duty_s))
+            self.changed.add(device)
+
+    def expire(self, now: float) -> None:
+        """Forget what no longer counts. A downlink that has been queued for a day frees its duty cycle."""
+        for device, charges in list(self._charges.items()):
+            if charges and charges[0].time > now - DAY_S:
+                continue
+            if charges and charges[-1].time <= now - DAY_S:
+                self.mark_sent(device, now)
+            charges[:] = [charge for charge in charges if charge.time > now - DAY_S]
+            if not charges:
+                del self._charges[device]
+                self.changed.add(device)
+
+    def follow_clock(self, step_s: float, now: float) -> None:
+        """Setting the clock frees nothing."""
+        for device, charges in self._charges.items():
+            for charge in charges:
+                charge.time = min(charge.time + max(step_s, 0), now)
+            self.changed.add(device)
+        self._recount()
+
+    def pack(self, device: str) -> bytes:
+        """A device's charges, or nothing if it has none."""
+        charges = self._charges.get(device)
+        return orjson.dumps(list(map(astuple, charges))) if charges else b""
+
+    def restore(self, packed: dict[str, bytes]) -> None:
+        self._charges = {device: [Charge(*fields) for fields in orjson.loads(data)] for device, data in packed.items()}
+        self._recount()
+
+    def _recount(self) -> None:
+        self._radio_gateways.clear()
+        for charge in sorted((each for charges in self._charges.values() for each in charges), key=lambda c: c.time):
+            radio = self._radio_gateways[charge.radio_gateway]
+            radio.used_s += charge.duty_s
+            if charge.is_sent:
+                radio.sent.append((charge.time + DUTY_PERIOD_S, charge.duty_s))
