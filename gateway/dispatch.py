@@ -18,7 +18,7 @@ from bitfleet._gateway.outputs.outbox import Outbox
 from bitfleet._gateway.traffic import Downlink, RadioPath, SerialPath
 
 _REVIEWS_PER_TURN = 64
-_MAX_FLUSH_DELAY_S = 5
+_MAX_PROGRESS_DELAY_S = 5
 
 
 def control_filters(topics: Topics, gateway_ids: Sequence[str]) -> list[str]:
@@ -42,40 +42,42 @@ class Dispatcher:
         self._file = OrderFile(config.spool_file.with_suffix(".orders"), event_log, wake)
         self._unsaved: list[Downlink] = []  # whose charges are not being written yet
         self._being_saved: list[Downlink] = []
-        self._flush_at: float | None = None  # progress is due, and goes out by then even if the reviews are not over
+        self._progress_at: float | None = None  # progress is due, and goes out by then even if the reviews are not over
+        self._must_save = False
         controller.restore_saved(self._file.read())
 
     def tick(self, now: float, *, listening: bool) -> None:
         self._controller.tick(time.time(), listening=listening)
-        self._flush_at = self._flush_at or now + _MAX_FLUSH_DELAY_S
+        self._progress_at = self._progress_at or now + _MAX_PROGRESS_DELAY_S
 
     def run_once(self) -> None:
         """Send what the controller has decided, at the end of each turn of the loop while the broker is connected."""
-        controller, must_save = self._controller, False
+        controller = self._controller
         for server in self._servers:
             for device, was_sent in server.take_downlink_events():
                 controller.note_downlink_event(device, sent=was_sent, now=time.time())
         if controller.has_due:
-            controller.review_due(_REVIEWS_PER_TURN, time.time())
-        if self._flush_at and (not controller.has_due or time.monotonic() > self._flush_at):
-            controller.flush_progress()
-            self._flush_at, must_save = None, True
+            controller.work(_REVIEWS_PER_TURN, time.time())
+        if self._progress_at and (not controller.has_due or time.monotonic() > self._progress_at):
+            controller.queue_progress()
+            self._progress_at, self._must_save = None, True
         if controller.downlinks or controller.jobs.to_publish:
             self._send()
-        for port in self._ports.values():
-            if port.unwritten:
-                port.flush()
+        must_save = self._must_save and not controller.jobs.has_due
         if (must_save or self._unsaved or self._being_saved) and not self._file.is_busy:
             for downlink in self._being_saved:
                 assert isinstance(downlink.path, RadioPath)
                 self._servers[downlink.path.server].send(downlink.path, downlink.payload)
             self._being_saved, self._unsaved = self._unsaved, []
             if must_save or self._being_saved:
+                self._must_save &= not must_save
                 self._file.write(controller.take_unsaved(), wake=bool(self._being_saved))
 
     def finish(self) -> None:
         """Queue the last progress, before the gateway stops."""
-        self._controller.flush_progress()
+        self._controller.queue_progress()
+        while self._controller.jobs.has_due:
+            self._controller.work(0, time.time())
         self._controller.downlinks.clear()
         self._send()
 
@@ -92,5 +94,6 @@ class Dispatcher:
                 self._ports[downlink.path].send(downlink.device, downlink.payload)
             else:
                 messages.append(Message(self._topics.down(downlink.device), downlink.payload))
-        controller.downlinks, controller.jobs.to_publish = [], []
+        controller.downlinks.clear()
+        controller.jobs.to_publish.clear()
         self._outbox.add(messages)

@@ -89,11 +89,11 @@ class Gateway:
         self._heartbeat_topics = {topics.gateway_heartbeat(partner): partner for partner in failover.partners}
         self._birth_topic = topics.discovery_birth
         filters = [
+            *control_filters(topics, [config.id, *failover.partners]),
             *self._forget_topics,
             *self._heartbeat_topics,
             topics.all_gateway_statuses,
             topics.all_statuses,
-            *control_filters(topics, [config.id, *failover.partners]),
         ]
         if failover.partners:
             filters.append(topics.all_states)
@@ -264,6 +264,8 @@ class Gateway:
             self._spool.writer.when_saved(confirm)
         for connection in self._connections:
             connection.flush()
+        for port in self._ports:
+            port.flush()
 
     def _handle_connection_changes(self) -> None:
         """React when the results broker has connected or disconnected, and keep `online` up to date."""

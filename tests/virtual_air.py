@@ -167,12 +167,13 @@ class Air:
         control.tick(self.now, listening=True)
         table.sweep(self.now)
         while control.has_due or table.has_due:
-            control.review_due(10**6, self.now)
+            control.work(10**6, self.now)
             self._publish_records(table.take_due(10**6, self.now))
-        control.flush_progress()
-        messages, control.jobs.to_publish = control.jobs.to_publish, []
-        for topic, payload in messages:
-            self.publish(topic, payload)
+        control.queue_progress()
+        while control.has_due:
+            control.work(10**6, self.now)
+        while control.jobs.to_publish:
+            self.publish(*control.jobs.to_publish.pop(0))
         self._save()
 
     def _save(self):

@@ -8,7 +8,7 @@ from bitfleet._edge.link.orders import Order, OrderKind
 from bitfleet._edge.link.progress import DeviceProgress, Progress
 from bitfleet.text.phrases import counted
 
-_UNITS = (("day", DAY_S), ("hour", 3600), ("minute", 60))
+_UNITS = ("hours", 3600), ("minutes", 60)
 
 
 @dataclass(frozen=True)
@@ -75,8 +75,8 @@ def describe_cost(order: Order, cost: Cost) -> str:
         )
     else:
         seconds = cost.days * DAY_S
-        unit, unit_s = next(((unit, unit_s) for unit, unit_s in _UNITS if seconds >= 2 * unit_s), ("second", 1))
-        shorter = "" if unit == "day" else f" (about {counted(max(round(seconds / unit_s), 1), unit)})"
+        about = (f"about {seconds / unit_s:.0f} {unit}" for unit, unit_s in _UNITS if seconds >= 2 * unit_s)
+        shorter = "" if cost.days >= 2 else f" ({next(about, 'a minute or two at most')})"
         text = (
             f"Cost, if nothing is lost: {counted(cost.downlinks, 'downlink')} to {counted(cost.devices, 'device')}, "
             f"over {cost.days:,.1f} days{shorter}"

@@ -62,7 +62,8 @@ class OrderSession:
                     known, quiet_at = set(self.fleet), now + _NEWCOMERS_S
                 show(progress)
                 has_ended = progress.has_ended and (progress.state != "done" or now >= quiet_at)
-                is_unanswered = self.online_gateways and not progress.gateways and now - started < _TAKE_UP_S
+                is_taken_up = self.online_gateways <= set(progress.gateways) and not progress.waits_for
+                is_unanswered = not is_taken_up and now - started < _TAKE_UP_S
                 if not is_unanswered and (has_ended or now - started >= seconds):
                     return
                 self._poll(_POLL_S + len(progress.devices) / 10_000)

@@ -7,8 +7,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from paho.mqtt.client import Client, MQTTMessage
-
 from bitfleet._edge.errors import BitfleetError, FrameError
 from bitfleet._edge.link.broker import Broker
 from bitfleet._edge.link.device_names import MAX_NAME_BYTES, glob_matcher, is_valid_device_name
@@ -16,6 +14,7 @@ from bitfleet._edge.link.frames import FrameKind, parse_frame
 from bitfleet._edge.link.progress import Sample, read_sample
 from bitfleet._edge.link.reports import is_report
 from bitfleet._edge.link.uploads import is_upload
+from bitfleet._edge.service.batch_client import ReceivedMessage
 from bitfleet._edge.service.connection import Endpoint
 from bitfleet._gateway.config import Config
 from bitfleet._gateway.event_log import EventLog
@@ -39,11 +38,10 @@ class _RecorderSubscription(FrameSubscription):
         self.filters = [*self.filters, config.topics.all_forwarded_frames, config.topics.all_samples()]
         self.samples: list[Sample] = []
 
-    def on_message(self, client: Client, _userdata: object, message: MQTTMessage) -> None:
-        if not self._topics.parse_sample(message.topic):
-            super().on_message(client, _userdata, message)
-        elif not message.retain and (sample := read_sample(self._topics, message.topic, bytes(message.payload))):
-            self.samples.append(sample)
+    def on_messages(self, messages: list[ReceivedMessage]) -> None:
+        super().on_messages([message for message in messages if not self._topics.parse_sample(message.topic)])
+        live = (read_sample(self._topics, message.topic, message.payload) for message in messages if not message.retain)
+        self.samples += filter(None, live)
 
 
 class _QuietEventLog(EventLog):

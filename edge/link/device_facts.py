@@ -39,7 +39,8 @@ def read_facts(status: Mapping[str, Any]) -> DeviceFacts:
     def optional(kind: Any, fields: Mapping[str, Any], key: str) -> Any:
         return None if fields.get(key) is None else kind(fields[key])
 
-    link = status.get("downlinks")
+    link, settings = status.get("downlinks"), dict(status.get("settings") or {})
+    intervals_s = optional(float, status, "interval_s"), optional(float, settings, "period_s")
     downlinks = link and Downlinks(
         int(link["max_bytes"]),
         optional(int, link, "per_day"),
@@ -50,11 +51,11 @@ def read_facts(status: Mapping[str, Any]) -> DeviceFacts:
         optional(float, status, "battery"),
         optional(str, status, "firmware"),
         optional(str, status, "model_version"),
-        dict(status.get("settings") or {}),
+        settings,
         dict(status.get("wanted") or {}),
         bool(status.get("needs_cable")),
         downlinks or None,
         tuple(map(str, status.get("models") or ())),
-        optional(float, status, "heartbeat_s") or optional(float, status, "interval_s"),
+        optional(float, status, "heartbeat_s") or max(filter(None, intervals_s), default=None),
         dict(status.get("bounds") or {}),
     )

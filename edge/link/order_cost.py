@@ -58,7 +58,7 @@ def estimate(order: Order, fleet: Mapping[str, DeviceFacts], image_bytes: int = 
             count = _downlinks(order, facts, link, image_bytes)
             downlinks += count
             intervals_s.append(facts.interval_s or 0)
-            durations_s.append(_duration_s(count, link, intervals_s[-1]))
+            durations_s.append(_duration_s(count, link, intervals_s[-1]) + _measuring_s(order, facts))
             # All but a transfer's fragments are short.
             duty_s[link.radio_gateway] += (count - 0.5 if order.rollout else count / 2) * link.duty_s
     seconds = max([0.0, *durations_s, *(total_s / STARTING_SHARE - DUTY_PERIOD_S for total_s in duty_s.values())])
@@ -74,6 +74,11 @@ def _downlinks(order: Order, facts: DeviceFacts, link: Downlinks, image_bytes: i
     if order.samples and (per_request := facts.bounds.get("windows", [0])[-1]):
         return -(-order.samples.windows // int(per_request))
     return 1
+
+
+def _measuring_s(order: Order, facts: DeviceFacts) -> float:
+    frames = order.samples.windows / max(int(facts.settings.get("per_frame", 1)), 1) if order.samples else 0
+    return frames * (facts.interval_s or 0)
 
 
 def _duration_s(downlinks: int, link: Downlinks, interval_s: float) -> float:

@@ -5,12 +5,15 @@ so a downlink counts from when it is queued until a whole period after it was se
 """
 
 from collections import defaultdict, deque
+from collections.abc import Mapping
 from dataclasses import astuple, dataclass, field
 
 import orjson
 
 from bitfleet._edge.link.order_cost import DAY_S
 from bitfleet._edge.link.regions import DUTY_PERIOD_S
+
+_KEY = "#charges "  # before a device's name. No topic starts so.
 
 
 @dataclass(slots=True, eq=False)
@@ -29,7 +32,7 @@ class _RadioGateway:
 
 class Budget:
     def __init__(self) -> None:
-        self.changed: set[str] = set()  # the devices whose charges have to be saved
+        self._changed: set[str] = set()  # the devices whose charges have to be saved
         self._charges: dict[str, list[Charge]] = {}  # of the last day, by device, oldest first
         self._radio_gateways: defaultdict[str, _RadioGateway] = defaultdict(_RadioGateway)
 
@@ -52,14 +55,14 @@ class Budget:
         self.mark_sent(device, now)
         self._charges.setdefault(device, []).append(Charge(radio_gateway, duty_s, now))
         self._radio_gateways[radio_gateway].used_s += duty_s
-        self.changed.add(device)
+        self._changed.add(device)
 
     def mark_sent(self, device: str, now: float) -> None:
         if self.is_queued(device):
             charge = self._charges[device][-1]
             charge.time, charge.is_sent = now, True
             self._radio_gateways[charge.radio_gateway].sent.append((now + DUTY_PERIOD_S, charge.duty_s))
-            self.changed.add(device)
+            self._changed.add(device)
 
     def expire(self, now: float) -> None:
         """Forget what no longer counts. A downlink that has been queued for a day frees its duty cycle."""
@@ -71,23 +74,27 @@ class Budget:
             charges[:] = [charge for charge in charges if charge.time > now - DAY_S]
             if not charges:
                 del self._charges[device]
-                self.changed.add(device)
+                self._changed.add(device)
 
     def follow_clock(self, step_s: float, now: float) -> None:
         """Setting the clock frees nothing."""
         for device, charges in self._charges.items():
             for charge in charges:
                 charge.time = min(charge.time + max(step_s, 0), now)
-            self.changed.add(device)
+            self._changed.add(device)
         self._recount()
 
-    def pack(self, device: str) -> bytes:
-        """A device's charges, or nothing if it has none."""
-        charges = self._charges.get(device)
-        return orjson.dumps(list(map(astuple, charges))) if charges else b""
+    def take_unsaved(self, *, has_orders: bool) -> dict[str, bytes]:
+        """The rows to write to disk, where an empty one deletes its key. With no order, they wait for one."""
+        if not has_orders:
+            return {}
+        changed, self._changed = self._changed, set()
+        charges = {device: list(map(astuple, self._charges.get(device, ()))) for device in changed}
+        return {_KEY + device: orjson.dumps(each) if each else b"" for device, each in charges.items()}
 
-    def restore(self, packed: dict[str, bytes]) -> None:
-        self._charges = {device: [Charge(*fields) for fields in orjson.loads(data)] for device, data in packed.items()}
+    def restore_saved(self, rows: Mapping[str, bytes]) -> None:
+        for key in (key for key in rows if key.startswith(_KEY)):
+            self._charges[key.removeprefix(_KEY)] = [Charge(*fields) for fields in orjson.loads(rows[key])]
         self._recount()
 
     def _recount(self) -> None:

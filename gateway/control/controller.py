@@ -8,7 +8,6 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
-from bitfleet._edge.board.fit import max_sampled_windows
 from bitfleet._edge.errors import FrameError
 from bitfleet._edge.link.description import Description, Limits
 from bitfleet._edge.link.downlinks import Cancel, Confirm, Describe, pack_downlink
@@ -16,12 +15,9 @@ from bitfleet._edge.link.order_cost import NO_REPORTS
 from bitfleet._edge.link.progress import pack_sample
 from bitfleet._edge.link.reports import (
     REPORT_FRAMES,
-    Phase,
     Report,
-    ReportJoiner,
     is_later,
     is_report,
-    pack_report,
 )
 from bitfleet._edge.link.uploads import is_upload, parse_upload
 from bitfleet._gateway.config import Config
@@ -30,16 +26,15 @@ from bitfleet._gateway.control.budget import Budget
 from bitfleet._gateway.control.images import Images
 from bitfleet._gateway.control.job import Job, Step, Subject
 from bitfleet._gateway.control.jobs import Jobs, Retained
-from bitfleet._gateway.control.reporter import Boards, Outstanding, Reporter
+from bitfleet._gateway.control.report_reader import ReportReader
+from bitfleet._gateway.control.reporter import Outstanding, Reporter
 from bitfleet._gateway.control.samples_job import SamplesJob
-from bitfleet._gateway.control.settings_job import settings_fields
 from bitfleet._gateway.event_log import EventLog
 from bitfleet._gateway.routing.device import TrackedDevice
 from bitfleet._gateway.routing.device_table import DeviceTable
 from bitfleet._gateway.routing.records import Reported
 from bitfleet._gateway.traffic import Downlink, RadioPath, SerialPath, Uplink
 
-_REPORT_KEY, _CHARGES_KEY = "#report ", "#charges "  # before a device's name; the other saved keys are topics
 _MAX_DESCRIBES = 10
 _ASKING_FRAMES, _MIN_ASKING_S = 4, 5  # how long like devices leave it to one of them to describe their board
 _HOUSEKEEPING_S = 600
@@ -56,17 +51,14 @@ class _Choice(NamedTuple):
 
 class Controller:
     def __init__(self, config: Config, table: DeviceTable, event_log: EventLog) -> None:
-        self.images, self.boards, self.budget = Images(table.catalog), Boards(), Budget()
-        self.jobs = Jobs(config, self.images, event_log)
-        self.reporters: dict[str, Reporter] = {}
+        images, self.budget = Images(table.catalog), Budget()
+        self.jobs = Jobs(config, images, event_log)
+        self.reports = ReportReader(config.topics, table, images, self.jobs.to_publish)
         self.watched: set[str] = set()
         self.downlinks: list[Downlink] = []  # to be sent
         self.is_active = not config.failover
         self._table, self._topics, self._event_log = table, config.topics, event_log
         self._due: dict[str, None] = {}  # the devices to review
-        self._unsaved_reports: set[str] = set()
-        self._saved_keys: set[str] = set()  # of reports and descriptions
-        self._published_boards: set[int] = set()
         self._asked: dict[int, tuple[str, float]] = {}  # by a description's CRC, who was asked for it and until when
         self._listening_since = self._tidied_at = 0.0
         table.listener = self
@@ -75,53 +67,35 @@ class Controller:
 
     def take(self, uplink: Uplink, device: TrackedDevice, now: float) -> None:
         """Take a report or an upload. Raises FrameError if it is malformed."""
-        reporter = self.reporters.get(device.name) or Reporter()
+        reporter = self.reports.reporters.get(device.name) or Reporter()
         if is_report(uplink.payload):
             report = reporter.join_report(uplink.payload)
             if report and not (uplink.spooled and uplink.time < reporter.reported_at):
-                self._take_report(device, reporter, report, now)
+                self._note_answer(device.name, reporter, report, now)
+                self.reports.take_report(device, reporter, report, now)
         elif (fragment := parse_upload(uplink.payload)).of_samples:
             for job in self.jobs.by_id.values():
                 for sample in job.take_fragment(uplink, fragment, now) if isinstance(job, SamplesJob) else ():
                     topic = self._topics.sample(sample.device, sample.order, sample.number)
                     self.jobs.to_publish.append(Retained(topic, pack_sample(sample)))
         elif content := reporter.join_description(fragment):
-            reporter.own_board = self._add_board(content)
-        self.reporters[device.name] = reporter
+            reporter.own_board = self.reports.take_description(content)
+        self.reports.reporters[device.name] = reporter
         self.watched.add(device.name)
 
     def describe(self, device: TrackedDevice) -> Reported | None:
         """The fields that a device's status has from its reports. A change of status may also change its steps."""
         if self.jobs.by_id:
             self._due[device.name] = None
-        if not (reporter := self.reporters.get(device.name)) or not (report := reporter.report):
-            return None
-        board, image = self.boards.of(reporter), self.images.find(report.image_crc)
-        return Reported(
-            board.limits.firmware if board else None,
-            board.runtime if board else None,
-            image and image.served.version,
-            settings_fields(report.settings),
-            reporter.wanted or {},
-            self._bounds(board, report) if board else None,
-            pacing.link_of(reporter, board),
-            pack_report(report),
-        )
+        return self.reports.status_fields(device.name)
 
     def restore(self, name: str, reported: Reported) -> None:
-        """Adopt the report in an earlier process's status, unless the device has reported since."""
-        with suppress(FrameError):
-            report, reporter = ReportJoiner().add(reported.report), self.reporters.setdefault(name, Reporter())
-            if report and not reporter.reported_at:
-                if not (reporter.report and is_later(reporter.report.generation, report.generation)):
-                    reporter.report = report
-                reporter.wanted, reporter.restored_link = reported.wanted or None, reported.downlinks
-                self._due[name] = None
+        self.reports.restore(name, reported)
+        self._due[name] = None
 
     def forget(self, name: str) -> None:
-        self.reporters.pop(name, None)
+        self.reports.forget(name)
         self.watched.discard(name)
-        self._unsaved_reports.add(name)
         for job in self.jobs.by_id.values():
             job.remove(name)
 
@@ -134,20 +108,20 @@ class Controller:
             if uplink.device in self.watched:
                 by_device.setdefault(uplink.device, []).append(uplink)
         for name, own in by_device.items():
-            if (device := self._table.devices.get(name)) and (reporter := self.reporters.get(name)):
+            if (device := self._table.devices.get(name)) and (reporter := self.reports.reporters.get(name)):
                 self._answer(device, reporter, own, now)
 
     def note_downlink_event(self, name: str, *, sent: bool, now: float) -> None:
         """A network server has sent a device's downlink, or dropped it."""
         self.budget.mark_sent(name, now)
-        if (reporter := self.reporters.get(name)) and reporter.outstanding and not sent:
+        if (reporter := self.reports.reporters.get(name)) and reporter.outstanding and not sent:
             pacing.note_failure(reporter, refused=True)
 
     def receive(self, topic: str, payload: bytes) -> None:
         """Take an order, a page of progress or a description from the broker. Any other message is ignored."""
         if topic.startswith(self._topics.boards):
             with suppress(FrameError):
-                self._published_boards.add(self._add_board(payload).crc)
+                self.reports.take_description(payload, retained=True)
         elif topic.startswith(self._topics.gateways):
             self.jobs.receive(topic, payload)
 
@@ -158,20 +132,19 @@ class Controller:
         self.is_active = is_active
 
     def use_catalog(self) -> None:
-        self.images = Images(self._table.catalog)
-        self.jobs.use_images(self.images)
+        self.reports.images = images = Images(self._table.catalog)
+        self.jobs.use_images(images)
         self._due |= dict.fromkeys(self._table.devices if self.jobs.by_id else ())
 
     def note_disconnection(self) -> None:
-        self._published_boards.clear()
+        self.reports.note_disconnection()
         self.jobs.start_restoring()
 
     def note_connection(self, now: float) -> None:
         """The broker has sent all that it has retained."""
         self._listening_since = now
         self.jobs.finish_restoring(from_broker=True)
-        for crc in {reporter.report.description_crc for reporter in self.reporters.values() if reporter.report}:
-            self._publish_board(crc)
+        self.reports.note_connection()
 
     def follow_clock(self, step_s: float, now: float) -> None:
         self._listening_since = now
@@ -190,10 +163,11 @@ class Controller:
 
     @property
     def has_due(self) -> bool:
-        return bool(self._due or self.jobs.changed or any(job.needs_review for job in self.jobs.by_id.values()))
+        return bool(self._due) or self.jobs.has_due
 
-    def review_due(self, max_devices: int, now: float) -> None:
-        """Bring a few devices' progress up to date, so that a large fleet never delays the frames."""
+    def work(self, max_devices: int, now: float) -> None:
+        """Review a few devices and publish a page of progress, so that a large fleet never delays the frames."""
+        self.jobs.publish_page()
         while self.jobs.changed:
             self._due |= dict.fromkeys(filter(self.jobs.changed.pop().matches, self._table.devices))
         for job in self.jobs.by_id.values():
@@ -205,87 +179,30 @@ class Controller:
             if device := self._table.devices.get(name):
                 self._review(device, now)
 
-    def flush_progress(self) -> None:
+    def queue_progress(self) -> None:
+        """Have `work` publish the pages of progress that have changed."""
         if self.is_active:
-            self.jobs.flush_progress()
+            self.jobs.queue_progress()
 
     def take_unsaved(self) -> dict[str, bytes]:
         """What has to be written to disk, where an empty value deletes its key. With no order, nothing is added."""
-        rows, self.jobs.to_save = self.jobs.to_save, {}
-        if self.jobs.by_id or self._saved_keys:
-            rows |= {_CHARGES_KEY + name: self.budget.pack(name) for name in self.budget.changed}
-            self.budget.changed.clear()
-        wanted: dict[str, bytes] = {} if self.jobs.by_id else dict.fromkeys(self._saved_keys, b"")
-        for name in self._unsaved_reports if self.jobs.by_id else ():
-            report = reporter.report if (reporter := self.reporters.get(name)) else None
-            wanted[_REPORT_KEY + name] = pack_report(report) if report else b""
-            if report and (topic := self._topics.board(report.description_crc)) not in self._saved_keys:
-                wanted[topic] = self.boards.contents.get(report.description_crc, b"")
-        self._unsaved_reports.clear()
-        for key, value in wanted.items():
-            (self._saved_keys.add if value else self._saved_keys.discard)(key)
-        return rows | wanted
+        has_orders, rows, self.jobs.to_save = bool(self.jobs.by_id), self.jobs.to_save, {}
+        return rows | self.reports.take_unsaved(has_orders=has_orders) | self.budget.take_unsaved(has_orders=has_orders)
 
     def restore_saved(self, rows: Mapping[str, bytes]) -> None:
         """Adopt what an earlier process wrote to disk."""
-        charges = {key.removeprefix(_CHARGES_KEY): row for key, row in rows.items() if key.startswith(_CHARGES_KEY)}
-        self.budget.restore(charges)
-        for key, row in rows.items():
-            if key.startswith(_REPORT_KEY):
-                self.reporters[key.removeprefix(_REPORT_KEY)] = Reporter(ReportJoiner().add(row))
-                self._saved_keys.add(key)
-            elif key.startswith(self._topics.boards):
-                self.boards.add(row)
-                self._saved_keys.add(key)
-            else:
-                self.jobs.receive(key, row)
-        self.jobs.finish_restoring(from_broker=False)
-        self.jobs.start_restoring()
+        for part in self.budget, self.reports, self.jobs:
+            part.restore_saved(rows)
 
-    # Reports
-
-    def _take_report(self, device: TrackedDevice, reporter: Reporter, report: Report, now: float) -> None:
-        earlier, reporter.report, reporter.reported_at = reporter.report, report, now
+    def _note_answer(self, name: str, reporter: Reporter, report: Report, now: float) -> None:
+        """A report with another generation ends the wait for an answer. It is the answer if its generation is later."""
         if (outstanding := reporter.outstanding) and report.generation != outstanding.generation:
             reporter.outstanding = None
             if is_later(report.generation, outstanding.generation):
-                self.budget.mark_sent(device.name, now)
+                self.budget.mark_sent(name, now)
                 reporter.describes += isinstance(outstanding.command, Describe)
                 if job := self.jobs.by_id.get(outstanding.order_id or ""):
-                    job.attempt(device.name).refusal = report.refusal
-        if report.battery is not None:
-            self._table.note_battery(device.name, report.battery)
-        if earlier is None or earlier.settings != report.settings:  # a longer period must not put it offline
-            device.interval_s = max(device.interval_s or 0, report.settings.period_ms / 1000) or device.interval_s
-        if earlier is None or earlier.generation != report.generation or earlier[1:4] != report[1:4]:
-            self._unsaved_reports.add(device.name)
-            if earlier is None or earlier[1:4] != report[1:4] or report.phase == Phase.IDLE:
-                self._table.schedule_status(device.name)
-        self._publish_board(report.description_crc)
-
-    def _add_board(self, content: bytes) -> Description:
-        known = len(self.boards.contents)
-        board = self.boards.add(content)
-        for name, reporter in self.reporters.items() if len(self.boards.contents) != known else ():
-            if reporter.report and reporter.report.description_crc == board.crc:
-                self._table.schedule_status(name)
-                self._due[name] = None
-        return board
-
-    def _publish_board(self, crc: int) -> None:
-        """Retain a description for the next process and for other gateways."""
-        if crc not in self._published_boards and (content := self.boards.contents.get(crc)):
-            self._published_boards.add(crc)
-            self.jobs.to_publish.append(Retained(self._topics.board(crc), content))
-
-    def _bounds(self, board: Description, report: Report) -> dict[str, Any]:
-        limits, image = board.limits, self.images.find(report.image_crc)
-        return {
-            "period_s": [limits.min_period_ms / 1000, limits.max_period_ms / 1000],
-            "per_frame": [1, limits.max_per_frame],
-            "heartbeat_s": [0, limits.max_heartbeat_s],
-            "send": limits.send_names,
-        } | ({"windows": [1, max_sampled_windows(image.served.model.encoder.signal, limits)]} if image else {})
+                    job.attempt(name).refusal = report.refusal
 
     # Steps
 
@@ -294,7 +211,7 @@ class Controller:
         if not self.is_active:
             self.watched.discard(device.name)
             return None
-        name, reporter = device.name, self.reporters.get(device.name)
+        name, reporter = device.name, self.reports.reporters.get(device.name)
         report = reporter.report if reporter else None
         jobs = [
             job
@@ -307,8 +224,8 @@ class Controller:
             self.watched.discard(name)
             return None
         if any(not job.has(name) for job in jobs):
-            self._unsaved_reports.add(name)
-        if board := self.boards.of(reporter):
+            self.reports.unsaved.add(name)
+        if board := self.reports.boards.of(reporter):
             choices = self._take_steps(device, reporter, board, jobs, now)
         else:
             choices = [_Choice(self._ask_for_description(reporter))]
@@ -346,6 +263,10 @@ class Controller:
                 busy_kinds.add(type(job))
             if step.command and (obstacle := self._obstacle(name, reporter, board, step, now)):
                 step = Step(step.state, obstacle if step.state == "pending" else step.reason, step.done, watch=True)
+            elif step.state == "pending" and not device.online:
+                step = step._replace(reason="it is offline")
+            if step.command and job.is_stuck(name):
+                step = step._replace(command=None)
             job.record(name, step, now)
             if job.halt_reason:
                 self.jobs.halt(job, now)
@@ -418,7 +339,7 @@ class Controller:
     def _may_ask(self, device: TrackedDevice, crc: int, now: float) -> bool:
         """Like devices have one description, so only one of them is asked at a time."""
         asked, until = self._asked.get(crc, (device.name, 0.0))
-        if now < until and not self.boards.is_contested(crc):
+        if now < until and not self.reports.boards.is_contested(crc):
             return asked == device.name
         self._asked = {other: entry for other, entry in self._asked.items() if now < entry[1]}
         self._asked[crc] = device.name, now + max(_ASKING_FRAMES * (device.interval_s or 0), _MIN_ASKING_S)

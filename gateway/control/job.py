@@ -134,14 +134,17 @@ class Job:
             return entry.reason
         if attempt and attempt.refusal not in (Refusal.NONE, Refusal.OUT_OF_TURN):
             return attempt.refusal.text
-        return "it answers its downlinks, but gets no further" if attempt and attempt.setbacks > _MAX_SETBACKS else None
+        return "it answers its downlinks, but gets no further" if self.is_stuck(name) else None
+
+    def is_stuck(self, name: str) -> bool:
+        return name in self._attempts and self._attempts[name].setbacks > _MAX_SETBACKS
 
     def record(self, name: str, step: Step, now: float) -> None:
         entry = self.entry(name)
         done = 1.0 if step.state == "updated" else entry.done if step.done is None else round(step.done, 3)
         if (step.state, step.reason, done) != entry[:3] or entry is _NEW:
             self.update(name, now, state=step.state, reason=step.reason, done=done)
-        if step.state != "pending":
+        if step.state == "updated" or not (step.state == "pending" or step.command or self.is_stuck(name)):
             self._attempts.pop(name, None)
 
     def update(self, name: str, now: float, **fields: Any) -> None:
@@ -183,7 +186,8 @@ class Job:
             self._retry(name)
 
     def _retry(self, name: str) -> None:
-        if (entry := self.entry(name)).state == "failed":
+        if (entry := self.entry(name)).state in ("failed", "skipped"):
+            self._attempts.pop(name, None)
             self.put(name, entry._replace(state="pending", reason=None, done=0.0, canary=False))
 
     def stopped(self, command: Command | None = None) -> Step:

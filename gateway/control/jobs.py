@@ -3,6 +3,8 @@
 Orders and progress are retained on the broker and saved on disk, so either can restore the other.
 """
 
+from collections.abc import Mapping
+from itertools import islice
 from typing import NamedTuple
 
 from bitfleet._edge.link.order_cost import DAY_S
@@ -38,6 +40,7 @@ class Jobs:
         # What the broker has sent since the gateway last connected. It is None once all that is retained has come.
         self._found: dict[str, list[tuple[int, ProgressPage]]] | None = {}
         self._found_orders: set[str] = set()
+        self._queued_pages: dict[tuple[Job, int], None] = {}
 
     def use_images(self, images: Images) -> None:
         self._images = images
@@ -62,6 +65,12 @@ class Jobs:
                     self.by_id[order_id].adopt(read_page(payload), None)
         except MALFORMED as error:
             self._event_log.incident("bad_order", f"ignored the message on {topic!r}: {error}")
+
+    def restore_saved(self, rows: Mapping[str, bytes]) -> None:
+        for topic, payload in rows.items():
+            self.receive(topic, payload)
+        self.finish_restoring(from_broker=False)
+        self.start_restoring()
 
     def start_restoring(self) -> None:
         """The broker is about to send what it has retained."""
@@ -91,13 +100,24 @@ class Jobs:
             self._publish(order := job.order.amended("halted", now, reason))
             self._take(order)
 
-    def flush_progress(self) -> None:
-        for order_id, job in self.by_id.items():
-            for number in sorted(job.changed_pages, reverse=True):  # page 0 says how many there are
-                topic = self._topics.progress(self._gateway_id, order_id, number)
+    @property
+    def has_due(self) -> bool:
+        return bool(self.changed or self._queued_pages) or any(job.needs_review for job in self.by_id.values())
+
+    def queue_progress(self) -> None:
+        for job in self.by_id.values():
+            for number in sorted(job.changed_pages, reverse=True):  # page 0 says how many there are, so it goes last
+                self._queued_pages[job, number] = None
+            job.changed_pages.clear()
+
+    def publish_page(self) -> None:
+        """Publish and save the next queued page of progress, if there is one."""
+        for job, number in list(islice(self._queued_pages, 1)):
+            del self._queued_pages[job, number]
+            if self.by_id.get(job.order.id) is job:
+                topic = self._topics.progress(self._gateway_id, job.order.id, number)
                 self.to_save[topic] = payload = pack_page(job.page(number))
                 self.to_publish.append(Retained(topic, payload))
-            job.changed_pages.clear()
 
     def remove_ended(self, now: float) -> None:
         """A cancelled order stays while an earlier one of its kind does, since that one would otherwise apply again."""

@@ -40,6 +40,7 @@ class RolloutJob(Job):
         self._on_trial: set[str] = set()
         self._harmed: set[str] = set()  # that were silent or unsound on trial, or gave the model up
         self._deaf: set[str] = set()
+        self._switched = 0  # how many devices have run the model
 
     @property
     def waits_for(self) -> str | None:
@@ -104,13 +105,14 @@ class RolloutJob(Job):
 
     def put(self, name: str, entry: DeviceProgress, page: int | None = None) -> None:
         before = self._has_passed, self._has_room
+        self._switched += _has_switched(entry) - _has_switched(self.entry(name))
         super().put(name, entry, page)
         for group, state in (self._canaries, "pending"), (self._passed, "updated"):
             (group.add if entry.canary and entry.state == state else group.discard)(name)
         self.needs_review |= self._has_passed > before[0] or self._has_room > before[1]
 
     def remove(self, name: str) -> None:
-        if name in self._canaries:
+        if self.has(name) and name not in self._passed:
             self.put(name, DeviceProgress())
         super().remove(name)
 
@@ -236,10 +238,7 @@ class RolloutJob(Job):
     def _note_harm(self, name: str, reason: str) -> None:
         if name not in self._harmed:
             self._harmed.add(name)
-            switched = sum(
-                each.done == _ON_TRIAL and each.downlinks > 0 for page in self.pages for each in page.values()
-            )
-            if len(self._harmed) >= max(_MIN_HARMED, _HARMED_SHARE * switched):
+            if len(self._harmed) >= max(_MIN_HARMED, _HARMED_SHARE * self._switched):
                 self.halt_reason = f"{len(self._harmed)} devices did badly on trial, such as {name!r}: {reason}"
 
     def _is_later(self, served: ServedModel) -> bool:
@@ -256,3 +255,7 @@ class RolloutJob(Job):
         assert self._target
         stated_s = settings.heartbeat_s or settings.period_ms / 1000 or self._target.hop_s * settings.per_frame
         return max(stated_s, measured_s or 0) or _DEFAULT_INTERVAL_S
+
+
+def _has_switched(entry: DeviceProgress) -> bool:
+    return entry.done == _ON_TRIAL and entry.downlinks > 0

@@ -73,8 +73,9 @@ class SerialPort:
     def flush(self) -> None:
         """Write as much as the port takes without blocking."""
         try:
-            with suppress(BlockingIOError):
-                del self.unwritten[: os.write(self.fileno(), self.unwritten)]
+            if self.unwritten:
+                with suppress(BlockingIOError):
+                    del self.unwritten[: os.write(self.fileno(), self.unwritten)]
         except OSError as error:
             self._fail(error)
 

@@ -20,15 +20,15 @@ class FleetGauges(NamedTuple):
 
 def fleet_gauges(controller: Controller, table: DeviceTable) -> FleetGauges:
     """Each collection is copied before it is read, since the gateway's loop may be changing it."""
-    reporters, jobs = dict(controller.reporters), list(controller.jobs.by_id.values())
+    reporters, jobs = dict(controller.reports.reporters), list(controller.jobs.by_id.values())
     batteries = list(table.batteries.values())
     reports = [reporter.report for reporter in reporters.values() if reporter.report]
-    images = filter(None, (controller.images.find(report.image_crc) for report in reports))
+    images = filter(None, (controller.reports.images.find(report.image_crc) for report in reports))
     return FleetGauges(
         min(batteries, default=None),
         sum(percent < DEFAULT_MIN_BATTERY for percent in batteries),
         sum(device.frames > 0 and device.name not in reporters for device in list(table.devices.values())),
-        Counter(board.limits.firmware for board in map(controller.boards.of, reporters.values()) if board),
+        Counter(board.limits.firmware for board in map(controller.reports.boards.of, reporters.values()) if board),
         Counter((image.served.name, image.served.version) for image in images),
         Counter(
             (job.order.kind, entry.state)
