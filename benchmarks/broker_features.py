@@ -71,7 +71,7 @@ def features(cluster) -> Iterator[tuple[str, object]]:
         time.sleep(2 * _SETTLE_S)
     publish(first, "bitfleet/d/queued", 100)
     with ExitStack() as stack:
-        wills, queued = [], set()
+        wills = []
         stack.enter_context(connected(third, subscribe=["bitfleet/d/will"], on_message=wills.append))
         stack.enter_context(client_of(first, will="bitfleet/d/will"))
         cluster.kill(0)

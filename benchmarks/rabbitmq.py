@@ -1,9 +1,10 @@
 """Three nodes of RabbitMQ on loopback, set up as well as it can be for MQTT."""
 
+import json
 from pathlib import Path
 
 from brokers import free_port, wait_until
-from clusters import NODES, Cluster
+from clusters import NODES, USERS, Cluster
 
 from bitfleet.launch import child_process
 
@@ -20,22 +21,26 @@ ssl_options.verify = verify_none
 mqtt.durable_queue_type = quorum
 mqtt.max_session_expiry_interval_seconds = infinity
 mqtt.prefetch = 1000
-default_user = gateway
-default_pass = {password}
+definitions.import_backend = local_filesystem
+definitions.local.path = {folder}/users.json
 """
 
 
 class RabbitMq(Cluster):
     def start(self):
+        rights = {"vhost": "/", "configure": ".*", "read": ".*", "write": ".*"}
+        definitions = {
+            "vhosts": [{"name": "/"}],
+            "users": [{"name": user, "password": self.password, "tags": []} for user in USERS],
+            "permissions": [{"user": user, **rights} for user in USERS],
+        }
+        (self.folder / "users.json").write_text(json.dumps(definitions))
         # Erlang would start its port mapper on every interface, and leave it running.
         self.mapper = {"ERL_EPMD_ADDRESS": "127.0.0.1", "ERL_EPMD_PORT": str(free_port())}
         log = self.folder / "epmd.log"
         self.enter_context(child_process([Path(self.program).with_name("epmd"), "-d"], log, self.mapper))
         wait_until(lambda: "running" in log.read_text(), "epmd")
         return super().start()
-
-    def address(self, *nodes, user="gateway"):
-        return super().address(*nodes)  # the settings make only one user
 
     def prepare(self, node, folder):
         members = "\n".join(f"cluster_formation.classic_config.nodes.{each} = node{each}@localhost" for each in NODES)

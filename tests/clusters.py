@@ -14,13 +14,11 @@ from bitfleet._edge.link.broker import Broker, Login, connected
 from bitfleet.launch import child_process
 
 SETTINGS = Path(__file__).parents[1] / "deploy" / "cluster"
-NODES = range(3)
+NODES, USERS = range(3), ("gateway", "console", "sensors")
 
 
 class Cluster(ExitStack):
     """A subclass gives each node's command. Leaving the `with` block kills the nodes."""
-
-    protocol = "3.1.1"
 
     def __init__(self, program, folder):
         super().__init__()
@@ -75,7 +73,7 @@ class Nats(Cluster):
             "CERT": str(self.certificate),
             "KEY": str(self.key),
             "CA": str(self.certificate),
-        } | {f"{user}_PASSWORD": self.password for user in ("GATEWAY", "CONSOLE", "SENSORS")}
+        } | {f"{user.upper()}_PASSWORD": self.password for user in USERS}
         names = re.findall(r"^(?:# )?([A-Z_]+):", (SETTINGS / "node.conf").read_text(), re.MULTILINE)
         (folder / "node.conf").write_text("".join(f"{name}: {values[name]!r}\n" for name in names))
         return [self.program, "-c", shutil.copy(SETTINGS / "nats.conf", folder)], {}

@@ -68,7 +68,7 @@ def subscriber(cluster):
         f"bitfleet/{each}"
         for each in ["+/class/+", "+/event/+/+", "+/state/+", "_gateway/+/status", "_gateway/+/active"]
     ]
-    endpoint = Endpoint(cluster.address(user="console"), cluster.protocol, "drill")
+    endpoint = Endpoint(cluster.address(user="console"), "3.1.1", "drill")
     session, heard, stop = Session(endpoint, "drill", filters, EventLog(), lambda: None), Heard(), threading.Event()
 
     def run():
