@@ -8,7 +8,7 @@ TOOLS := mosquitto:mosquitto mosquitto_sub:mosquitto-clients gcc:gcc g++:g++ \
 	qemu-system-arm:qemu-system-arm avr-gcc:gcc-avr,avr-libc simavr:simavr systemd-analyze:systemd \
 	arduino-builder:arduino-builder,arduino-core-avr cmake:cmake \
 	chromium:chromium,fonts-dejavu-core shellcheck:shellcheck openssl:openssl ip:iproute2 \
-	pg_ctlcluster:postgresql
+	pg_ctlcluster:postgresql qemu-aarch64-static:qemu-user-static
 
 .PHONY: demo console test check lint bench tools
 
@@ -21,9 +21,9 @@ console: .venv/.demo
 test: lint tools
 	$(BIN)/pytest -n auto --dist worksteal
 
-# These tests train on every core, so they run one at a time.
+# Each test takes one core, and the extra worker fills in while another waits. The long tests are collected first.
 check: .venv/.test tools
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --maxschedchunk 1
 
 lint: .venv/.test
 	$(BIN)/ruff check .

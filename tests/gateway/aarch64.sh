@@ -3,12 +3,12 @@
 #
 #   tests/gateway/aarch64.sh [MODEL.bfm...]
 #
-# It needs Debian, qemu-user-static and the project's .venv, but not root. Debian's arm64 Python and the aarch64 wheels
-# are unpacked once into $AARCH64_ROOT.
+# It needs Debian, qemu-user-static and the project's .venv or $PYTHON, but not root. Debian 13's arm64 Python and the
+# aarch64 wheels are unpacked once into $AARCH64_ROOT. Nearly all the time goes into compiling the kernels.
 set -eu
 
 project=$(cd "$(dirname "$0")/../.." && pwd)
-python=$project/.venv/bin/python
+python=${PYTHON:-$project/.venv/bin/python}
 answers=$project/tests/gateway/answers.py
 root=${AARCH64_ROOT:-$project/.venv/aarch64}
 work=$(mktemp -d)
@@ -19,29 +19,17 @@ emulated() {
 }
 
 if [ ! -d "$root/wheels" ]; then
-    mkdir -p "$root" "$work/lists/partial" "$work/archives/partial"
-    : >"$work/status"
-    cat >"$work/apt.conf" <<SETTINGS
-#clear APT::Architectures;
-APT::Architecture "arm64"; APT::Architectures { "arm64"; };
-Dir::State "$work"; Dir::State::status "$work/status"; Dir::Cache "$work";
-SETTINGS
-    apt-get -c "$work/apt.conf" -qq update
-    apt-get -c "$work/apt.conf" -qq install --download-only --no-install-recommends python3 libstdc++6
-    for package in "$work"/archives/*.deb; do
-        dpkg-deb --extract "$package" "$root"
-    done
-    [ -e "$root/lib" ] || ln -s usr/lib "$root/lib"
-    "$python" -m pip install --quiet --no-compile --only-binary :all: --constraint "$project/constraints.txt" \
-        --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 --target "$root/wheels" \
+    "$project/scripts/unpack-debian" "$root" arm64 python3 libstdc++6
+    "$python" -m uv pip install --quiet --only-binary :all: --constraint "$project/constraints.txt" \
+        --python "$python" --python-platform aarch64-manylinux_2_28 --target "$root/wheels" \
         --python-version "$(emulated -c 'import platform; print(platform.python_version())')" \
         lazy-loader numba msgpack orjson paho-mqtt
 fi
 
 mkdir "$work/models"
-PYTHONPATH=$project/tests "$python" "$answers" write "$work/models" "$@"
+PYTHONPATH=$project/tests${PYTHONPATH:+:$PYTHONPATH} "$python" "$answers" write "$work/models" "$@"
 "$python" "$answers" serve "$work/models" >"$work/native"
-export PYTHONPATH="$project:$root/wheels" NUMBA_CACHE_DIR="$root/kernels"
-emulated "$answers" serve "$work/models" >"$work/emulated"
+export PYTHONPATH="$project:$root/wheels" NUMBA_CACHE_DIR="$work/kernels"
+emulated "$answers" cover "$work/models" >"$work/emulated"
 diff "$work/native" "$work/emulated"
 echo "All $(wc -l <"$work/native") messages are the same."

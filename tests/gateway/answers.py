@@ -1,17 +1,22 @@
 """Prints what a gateway publishes for fixed models and frames, so that aarch64.sh can compare two machines.
 
 Usage: answers.py write FOLDER [MODEL.bfm...]    write those models and random ones of every kind, with frames
-       answers.py serve FOLDER                   print every message that those frames cause
+       answers.py serve FOLDER                   print every message that those frames cause, and some predictions
+       answers.py cover FOLDER                   the same, from an empty cache, and fail if a kernel was never needed
 """
 
+import gc
 import platform
 import sys
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from numba.core.dispatcher import Dispatcher
 
 from bitfleet._edge import blob
+from bitfleet._edge.inference.durations import Duration
+from bitfleet._edge.inference.novelty import Exemplars
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.frames import Frame, FrameKind, pack_frame
 from bitfleet._gateway.config import Config
@@ -22,12 +27,23 @@ from bitfleet._gateway.routing.router import Router
 from bitfleet._gateway.traffic import LinkInfo, Uplink
 
 FRAMES, WINDOWS = 20, 16
+ONLY_FOR_TRAINING = "filters._outputs", "sparse_tables.sign_patterns"
+
+
+def exemplars_of(model, codes):
+    """Half of the codes, with a threshold that makes a tenth of them all unfamiliar."""
+    encoder, kept = model.encoder, codes[: len(codes) // 2]
+    of_features, projections = encoder.hyperplanes is None, encoder.projections
+    class_bits = len(encoder.hyperplanes.weights) if projections else 0
+    exemplars = Exemplars(kept, model.classify(kept), 1.0, 0.1, of_features, class_bits, projections=projections)
+    return replace(exemplars, threshold=float(np.quantile(exemplars.distances(codes), 0.9)) + 0.01)
 
 
 def write(folder, *model_paths):
     from landmarked import with_landmarks
-    from models import random_model, random_samples, random_tables
+    from models import random_model, random_samples, random_tables, random_windows
     from trees import random_tree_model
+    from version_2 import version_2_model
 
     from bitfleet._edge.inference.borders import NodeKind
     from bitfleet._edge.inference.tree import Tree
@@ -44,13 +60,19 @@ def write(folder, *model_paths):
         models[f"borders{seed}"] = random_tree_model(
             40 + seed, kinds=(NodeKind.BORDER, NodeKind.SOLVED), sensing="none"
         )
+    models |= {f"version2_{seed}": version_2_model(seed) for seed in range(12)}
     for name, base_model in models.items():
         encoder, model = base_model.encoder, base_model
         samples = random_samples(encoder.signal, FRAMES * WINDOWS // 4).repeat(4, axis=0)  # so that states change
-        if encoder.hyperplanes is not None and model.codebook is None:
-            codes = encoder.codes(encoder.features(samples))
-            model = replace(base_model, codebook=fit_codebook(codes, base_model.bits, None, 200))
+        codes = encoder.codes(encoder.features(samples))
+        if encoder.hyperplanes is not None and not (model.codebook or encoder.projections or encoder.sensor_check):
+            model = replace(model, codebook=fit_codebook(codes, model.bits, None, 200))
+        if model.exemplars is None:
+            model = replace(model, exemplars=exemplars_of(model, codes))
+        if name.endswith("0"):
+            model = replace(model, durations={str(label): Duration(6.0, 2.0) for label in model.classes})
         blob.save(model, Path(folder, f"{name}.bfm"))
+        np.save(Path(folder, f"{name}.npy"), random_windows(model, WINDOWS))
         codec, frames = PayloadCodec(model), []
         for kind in sorted({kind for kind, _ in codec.digests}):
             for windows in np.split(samples, FRAMES):
@@ -69,14 +91,29 @@ def serve(folder):
         ]
         for message in codec.serialise(router.route(uplinks, 1000.0).records):
             print(message.topic, message.payload.decode())
+        model = blob.load(path.with_suffix(".bfm"))
+        windows = np.load(path.with_suffix(".npy"))
+        print(path.stem, model.predict(windows).tolist())
+        if tables := model.tree.flat:
+            print(tables.decide(model.encode(windows))[0].tolist())
     assert event_log.frames, "there are no frames"
     assert not event_log.incidents, event_log.incidents
-    windows = event_log.windows
+    served = event_log.windows
     print(
-        f"{platform.machine()}: {len(windows)} models, {event_log.frames:,} frames, {windows.total():,} windows",
+        f"{platform.machine()}: {len(served)} models, {event_log.frames:,} frames, {served.total():,} windows",
         file=sys.stderr,
     )
 
 
+def cover(folder):
+    serve(folder)
+    modules = [module for name, module in sys.modules.items() if name.startswith("bitfleet.")]
+    kernels = {each for module in modules for each in vars(module).values() if isinstance(each, Dispatcher)}
+    unused = sorted(f"{each.__module__}.{each.__name__}" for each in kernels if not each.signatures)
+    unused = [name for name in unused if not name.endswith(ONLY_FOR_TRAINING)]
+    assert not unused, f"no model here runs {unused}"
+
+
 if __name__ == "__main__":
-    {"write": write, "serve": serve}[sys.argv[1]](*sys.argv[2:])
+    gc.disable()  # compiling takes most of the time, and the collector slows it
+    {"write": write, "serve": serve, "cover": cover}[sys.argv[1]](*sys.argv[2:])

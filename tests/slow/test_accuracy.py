@@ -28,7 +28,9 @@ FLOORS = [
 
 
 @pytest.mark.parametrize(("name", "options", "floor"), FLOORS, ids=str)
-def test_accuracy_stays_above_its_floor(shared, name, options, floor):
+def test_accuracy_stays_above_its_floor(shared, name, options, floor, monkeypatch):
+    # A model is the same on any number of cores, and whole tests keep them busier than one training's threads do.
+    monkeypatch.setattr("bitfleet._edge.kernels.parallel.THREADS", 1)
     path = shared / f"{name}.npz"
     models = [bitfleet.train(path, seed=seed, **options) for seed in range(3)]
     accuracies = [100 * bitfleet.evaluate(model, path).scores.accuracy for model in models]
