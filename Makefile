@@ -2,11 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= $(or $(BITFLEET_DATA),../shared/data)
 
-# Each program that the tests run, and the Debian packages that bring it.
+# Each program or file that the tests need, and the Debian packages that bring it.
 TOOLS := mosquitto:mosquitto mosquitto_sub:mosquitto-clients gcc:gcc g++:g++ \
 	arm-none-eabi-gcc:gcc-arm-none-eabi,libnewlib-arm-none-eabi riscv64-unknown-elf-gcc:gcc-riscv64-unknown-elf \
 	qemu-system-arm:qemu-system-arm avr-gcc:gcc-avr,avr-libc simavr:simavr systemd-analyze:systemd \
-	arduino-builder:arduino-builder,arduino-core-avr cmake:cmake \
+	arduino-builder:arduino-builder,arduino-core-avr cmake:cmake /usr/include/mosquitto.h:libmosquitto-dev \
 	chromium:chromium,fonts-dejavu-core shellcheck:shellcheck openssl:openssl ip:iproute2 \
 	pg_ctlcluster:postgresql qemu-aarch64-static:qemu-user-static
 

@@ -4,6 +4,7 @@ COPY pyproject.toml constraints.txt README.md LICENSE /source/
 COPY bitfleet /source/bitfleet
 COPY console /source/console
 COPY edge /source/edge
+COPY examples /source/examples
 COPY firmware_sim /source/firmware_sim
 COPY gateway /source/gateway
 RUN python -m venv /opt/bitfleet && /opt/bitfleet/bin/pip install --no-cache-dir --constraint /source/constraints.txt /source

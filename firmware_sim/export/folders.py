@@ -69,6 +69,19 @@ def _extras(target: Path, form: str, sources: Sources) -> Iterator[dict[Path, by
     for manifest in "library.properties", "library.json":
         yield {target / manifest: sources.fill(manifest, version=version("bitfleet"))}
     yield {target / "examples" / "serial_port" / "serial_port.ino": sources.fill("sketch.ino", header_folder="")}
+    for example in (files("bitfleet") / "_examples").iterdir():
+        if example.is_dir():
+            yield {
+                target / "examples" / example.name / file.name: _renamed(file.read_bytes(), sources.name)
+                for file in example.iterdir()
+                if file.is_file()
+            }
+
+
+def _renamed(text: bytes, name: str) -> bytes:
+    """The examples are written for a model named watch."""
+    prefixes = {b"watch": name.encode(), b"WATCH": name.upper().encode()}
+    return re.sub(rb"\b(watch|WATCH)(?=_)", lambda match: prefixes[match[0]], text)
 
 
 def _sketch_name(folder: Path) -> str:

@@ -90,6 +90,7 @@ class Sources:
             "code_bytes": model.code_bytes,
             "ram_bytes": ram_bytes(model, classifier=self.classifier),
             "encoder_id": f"0x{PayloadCodec(model).encoder_id:04X}",
+            "has_scale": int(self.has_scale),
             "counts": "the sensor's own counts" if self.has_scale else "THE MODEL'S counts (see --sensor-scale)",
             "channels": _constants(f"{prefix}_CHANNEL", signal.channels or range(signal.n_channels), self._units()),
             "classes": f"/* What bf_classify returns. */\nenum {{\n{class_constants}\n}};\n\n" if classes else "",

@@ -23,7 +23,7 @@ assert edge.MINE and firmware_sim.MINE and gateway.MINE
 assert bitfleet.__version__ == importlib.metadata.version("bitfleet")
 assert all(getattr(bitfleet, name) for name in bitfleet.__all__)
 bitfleet.check_gateway(sys.argv[1])
-bitfleet.pack(bitfleet.load(sys.argv[1]), "firmware", format="c")
+bitfleet.pack(bitfleet.load(sys.argv[1]), "firmware", format="library")
 package = pathlib.Path(bitfleet.__file__).parent
 assert (package / "py.typed").exists() and (package / "demo" / "watch_demo.npz").exists()
 with bitfleet.console(store="store", listen="127.0.0.1:0", broker=sys.argv[2]).running() as console:
@@ -87,7 +87,8 @@ def use(run, broker, tmp_path):
             (tmp_path / f"{name}.py").write_text("MINE = True")
         (tmp_path / "program.py").write_text(PROGRAM)
         imported_from = run(python, "program.py", MODEL, broker.url, cwd=tmp_path)
-        assert (tmp_path / "firmware" / "bitfleet.h").exists()
+        assert (tmp_path / "firmware" / "src" / "bitfleet.h").exists()
+        assert (tmp_path / "firmware" / "examples" / "lorawan_node" / "imu.h").exists()
         assert run(python.with_name("bitfleet"), "--version", cwd=tmp_path).split() == [
             "bitfleet",
             bitfleet.__version__,

@@ -1,0 +1,1 @@
+../esp32_wifi/node.h

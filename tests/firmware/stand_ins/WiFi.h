@@ -1,0 +1,5 @@
+#pragma once
+
+static struct {
+  void begin(const char *, const char *) {}
+} WiFi;
