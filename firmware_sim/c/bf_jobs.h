@@ -73,7 +73,8 @@ int bf_frames_fit(const bf_model *model, const bf_settings *settings, const bf_l
 void bf_report_soon(bf_updater *updater);
 
 /* Writes the header of an upload's fragment that starts at `at`. Returns how many of `count` bytes fit after it. */
-BF_INLINE size_t bf_start_fragment(uint8_t *frame, size_t limit, unsigned tag, uint32_t at, uint32_t count, int is_last) {
+BF_INLINE size_t bf_start_fragment(uint8_t *frame, size_t limit, unsigned tag, uint32_t at, uint32_t count,
+                                   int is_last) {
     size_t room = (limit - BF_UPLOAD_HEADER_BYTES) >> 1 << 1;
     frame[0] = is_last && count <= room ? BF_UPLOAD | BF_LAST_FRAGMENT : BF_UPLOAD;
     frame[1] = (uint8_t)tag;

@@ -29,7 +29,8 @@ void bf_recall(bf_updater *updater) {
     uint32_t at = 0, is_older = 0; /* the bit that says so in a difference of generations, once there is a record */
     do {
         const uint8_t *record = updater->board->flash.bytes + at, *generation = record + offsetof(bf_state, generation);
-        if (bf_crc_matches(record, sizeof(bf_state)) && !((bf_bits(generation, 0) - updater->state.generation) & is_older)) {
+        if (bf_crc_matches(record, sizeof(bf_state)) &&
+            !((bf_bits(generation, 0) - updater->state.generation) & is_older)) {
             updater->record_at = at;
             bf_copy(&updater->state, record, sizeof(bf_state));
             is_older = 0x8000;

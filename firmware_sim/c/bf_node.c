@@ -80,7 +80,7 @@ void bf_node_gap(bf_node *node) {
     if (node->sampling) node->sampling->push(&node->updater, NULL, 0, 0);
 }
 
-/* Takes up the model and the settings that the updater has chosen. Windows that are still queued are counted as lost. */
+/* Takes up the model and the settings that the updater has chosen. Windows that are still queued count as lost. */
 static bf_status change_over(bf_node *node, uint32_t now_ms) {
     bf_updater *updater = &node->updater;
     bf_sender *sender = &node->sender;

@@ -17,7 +17,8 @@ void bf_update_report(bf_updater *updater) {
 static size_t put_description(const bf_updater *updater, uint8_t *frame, size_t limit) {
     const bf_board *board = updater->board;
     uint32_t at = updater->description_bytes - updater->undescribed;
-    size_t count = bf_start_fragment(frame, limit, (unsigned)updater->state.description_crc, at, updater->undescribed, 1);
+    unsigned tag = (unsigned)updater->state.description_crc;
+    size_t count = bf_start_fragment(frame, limit, tag, at, updater->undescribed, 1);
     for (size_t i = 0; i < count; i++, at++) {
         int32_t in_limits = (int32_t)(at - board->firmware->description_bytes);
         frame[BF_UPLOAD_HEADER_BYTES + i] =

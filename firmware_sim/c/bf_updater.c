@@ -45,7 +45,8 @@ void bf_update_start(bf_updater *updater, const bf_board *board, uint16_t seed) 
     const uint8_t *exported = board->firmware->description, *limits = (const uint8_t *)&board->limits;
     uint32_t exported_bytes = board->firmware->description_bytes;
     updater->undescribed = updater->description_bytes = exported_bytes + (uint32_t)sizeof(bf_limits);
-    uint32_t crc = bf_flash_crc(bf_flash_crc(0, exported, exported + exported_bytes), limits, limits + sizeof(bf_limits));
+    uint32_t crc = bf_flash_crc(0, exported, exported + exported_bytes);
+    crc = bf_flash_crc(crc, limits, limits + sizeof(bf_limits));
     if (state->description_crc != crc) { /* the model and the settings that another firmware left are dropped */
         state->description_crc = crc;
         state->spare_crc = state->refusal = 0;
@@ -102,7 +103,9 @@ static unsigned obey(bf_updater *updater, unsigned command, const uint8_t *body,
         updater->undescribed = updater->description_bytes;
         return BF_ACCEPTED;
     }
-    bf_job *job = command < BF_SET ? board->take_models : command == BF_SET ? board->take_settings : board->take_samples;
+    bf_job *job = command < BF_SET    ? board->take_models
+                  : command == BF_SET ? board->take_settings
+                                      : board->take_samples;
     return job && command <= BF_RESEND ? job(updater, command, body, length) : (unsigned)BF_REFUSED_UNSUPPORTED;
 }
 
@@ -111,8 +114,9 @@ void bf_update_receive(bf_updater *updater, const uint8_t *downlink, size_t leng
     updater->peeked = updater->part = 0;
     if ((downlink[1] | (unsigned)downlink[2] << 8) != updater->state.generation) return;
     bf_report_soon(updater);
-    updater->state.refusal = BF_ACCEPTED;
+    updater->state.refusal = BF_ACCEPTED; /* a job may save the state too */
     unsigned command = downlink[0] - (unsigned)BF_DOWNLINK_VERSION_1;
-    updater->state.refusal = (uint8_t)obey(updater, command, downlink + BF_DOWNLINK_HEADER_BYTES, length - BF_DOWNLINK_HEADER_BYTES);
+    length -= BF_DOWNLINK_HEADER_BYTES;
+    updater->state.refusal = (uint8_t)obey(updater, command, downlink + BF_DOWNLINK_HEADER_BYTES, length);
     bf_save(updater);
 }

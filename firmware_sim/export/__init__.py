@@ -31,7 +31,7 @@ __all__ = [
 FOLDER_FORMATS = ("c", "library", "arduino")
 FORMATS = (*FOLDER_FORMATS, "hex")
 MAX_IMAGE_BYTES = 1 << 21
-SLOW_COUNT_INSTRUCTIONS = 80
+SLOW_COUNT_INSTRUCTIONS = 55
 
 
 @dataclass(frozen=True)

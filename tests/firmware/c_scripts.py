@@ -3,6 +3,7 @@
 import struct
 import subprocess
 import zlib
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -34,6 +35,15 @@ def run(*command, **options):
     process = subprocess.run(list(map(str, command)), capture_output=True, timeout=600, check=False, **options)
     assert process.returncode == 0, process.stderr.decode(errors="replace")[-3000:]
     return process
+
+
+@contextmanager
+def started(*command, stdin=subprocess.DEVNULL, **options):
+    with subprocess.Popen(list(map(str, command)), stdin=stdin, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
 
 
 def number(value):

@@ -65,11 +65,12 @@ static bf_status boot(const bf_firmware *firmware, const uint8_t *data, uint32_t
                  allocate(blocks + 1, limits.queue_bytes), limits.queue_bytes);
     if (limits.sends) bf_node_allow_settings(&node);
     if (limits.slot_bytes) {
-        bf_node_allow_models(&node, allocate(blocks + 2, sizeof(bf_loaded)), allocate(blocks + 3, CHANNELS * sizeof(bf_sensor)));
+        bf_node_allow_models(&node, allocate(blocks + 2, sizeof(bf_loaded)),
+                             allocate(blocks + 3, CHANNELS * sizeof(bf_sensor)));
     }
     if (limits.sample_bytes) {
-        bf_node_allow_samples(&node, allocate(blocks + 4, sizeof(bf_sampler)), allocate(blocks + 5, limits.sample_bytes),
-                              limits.sample_bytes);
+        bf_node_allow_samples(&node, allocate(blocks + 4, sizeof(bf_sampler)),
+                              allocate(blocks + 5, limits.sample_bytes), limits.sample_bytes);
     }
     assert(node.board.limits.slot_bytes == limits.slot_bytes);
     if (limits.traits & BF_NEEDS_SIGNATURE) node.board.verify = verify;

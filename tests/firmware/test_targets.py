@@ -6,13 +6,24 @@ import pty
 import re
 import subprocess
 import tty
-from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from brokers import wait_until
-from c_scripts import HERE, RUNTIME, SOURCES, STRICT, Script, any_model, check_model, python_frame, run, with_codebook
+from c_scripts import (
+    HERE,
+    RUNTIME,
+    SOURCES,
+    STRICT,
+    Script,
+    any_model,
+    check_model,
+    python_frame,
+    run,
+    started,
+    with_codebook,
+)
 from elftools.elf.elffile import ELFFile
 from models import random_model, random_samples
 from sketches import build_for_uno
@@ -45,15 +56,6 @@ def m0(cortex):
         return cortex.cpu.mem_read(ANSWERS, cortex.call("drive", SPARE, ANSWERS))
 
     return drive
-
-
-@contextmanager
-def started(*command, **options):
-    with subprocess.Popen(list(map(str, command)), stdin=subprocess.DEVNULL, **options) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
 
 
 def test_generated_models_match_python_on_a_cortex_m0(m0):
