@@ -28,7 +28,7 @@ SOURCES = sorted(RUNTIME.glob("*.c"))
 STRICT = ["-Wall", "-Wextra", "-Werror"]
 SANITISED = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 CRC_RESIDUE = 0x2144DF1C  # of any bytes that end with their own CRC
-OK, BAD_BLOB, LATER_VERSION, NEEDS_FLOATS, BAD_RAM, BAD_KIND, NO_WINDOW, OVER_LIMIT = range(8)
+OK, BAD_BLOB, LATER_VERSION, NEEDS_FLOATS, BAD_RAM, BAD_KIND, NO_WINDOW, OVER_LIMIT, BAD_FLASH = range(9)
 
 
 def run(*command, **options):

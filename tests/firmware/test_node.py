@@ -5,22 +5,23 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from c_scripts import split_answers, with_codebook
-from models import random_samples
+from c_scripts import BAD_FLASH, BAD_KIND, BAD_RAM, OVER_LIMIT, split_answers, with_codebook
+from models import random_samples, random_tables
 from nodes import FLASH_BYTES, LIMITS, NAME, PAGE_BYTES, firmware, small_model
 from version_2 import with_hop
 
-from bitfleet._edge.board.transfer import build_transfer
+from bitfleet._edge.board.transfer import build_transfer, image_crcs
+from bitfleet._edge.inference.tree import Tree
 from bitfleet._edge.link.codec import PayloadCodec
+from bitfleet._edge.link.description import Traits
 from bitfleet._edge.link.downlinks import Cancel, Confirm, DeviceSettings, Sample, Set, pack_downlink
 from bitfleet._edge.link.envelope import wrap
 from bitfleet._edge.link.frames import FrameKind, parse_frame
-from bitfleet._edge.link.reports import REPORT_FRAMES, Phase, ReportJoiner, Sampling, is_report
+from bitfleet._edge.link.reports import REPORT_FRAMES, Phase, Refusal, ReportJoiner, Sampling, is_report
 from bitfleet._edge.link.samples import raw_frames
 from bitfleet._edge.link.uploads import UploadJoiner, is_upload, parse_upload
 
 SAMPLE_MS = 20
-BAD_RAM, BAD_KIND, OVER_LIMIT, BAD_FLASH = 4, 5, 7, 8
 
 
 class Sensor:
@@ -93,6 +94,18 @@ def test_queued_windows_go_under_their_own_models_id_before_a_switch_and_before_
     sensor.command(Cancel())
     sensor.run(4 * 32)
     assert sensor.check_frames(sensor.firmware.model, new) == [0] * 6 + [1] * 7 + [0] * 4
+
+
+def test_an_encoder_alone_sends_its_models_frames_and_cannot_be_set_to_send_labels(c_node):
+    sensor, model = Sensor(c_node, limits=replace(LIMITS, traits=Traits(0))), small_model(2)
+    tables = random_tables(bits=model.bits, n_classes=2, count=200)
+    sensor.update(model := replace(model, tree=Tree.from_tables(tables)))
+    assert image_crcs(model)[sensor.reports[-1].image_crc] is False
+    for settings in DeviceSettings(send="label"), DeviceSettings(heartbeat_s=60):
+        sensor.command(Set(settings))
+        assert sensor.reports[-1].refusal == Refusal.SETTINGS
+    sensor.run(64)
+    assert sensor.check_frames(model) == [0, 0]
 
 
 def test_an_unconfirmed_trial_ends_with_its_windows_sent(c_node):

@@ -8,6 +8,7 @@ import tty
 from itertools import groupby, pairwise
 
 import numpy as np
+import pytest
 from brokers import wait_until
 from c_scripts import HERE, STRICT, run, started
 from models import random_model, random_samples
@@ -16,6 +17,7 @@ from nodes import Firmware
 from benchmarks.cortex import M0, RAM, runtime_objects
 from bitfleet._edge.blob import pack, save
 from bitfleet._edge.blob.versions import version_of
+from bitfleet._edge.inference.blocks import FeatureConfig, Octaves, Statistics
 from bitfleet._edge.link.frames import parse_frame, read_raw
 from bitfleet._edge.link.progress import read_sample
 from bitfleet._edge.link.topics import Topics
@@ -23,7 +25,8 @@ from bitfleet._firmware_sim.export import export
 from bitfleet.launch import running_gateway
 
 MANUAL = (HERE.parent.parent / "docs" / "node.md").read_text(encoding="utf-8")
-OLD, NEW = random_model(1, rate_hz=250), random_model(2, rate_hz=250, window=24, bits=48)
+OLD = random_model(1, rate_hz=250)
+NEW = random_model(2, rate_hz=250, window=24, bits=48, config=FeatureConfig.of(Octaves(1, (True,) * 3), Statistics(2)))
 BOARD = Firmware(0, "watch", OLD, (2**-10, 0.00122, 0.00053263), (2, -3, 1))
 COUNTS = random_samples(OLD.encoder.signal, 7).reshape(-1, 3)[:211]
 
@@ -59,6 +62,7 @@ def check_results(results, model):
     assert len(np.unique(codes, axis=0)) > len(COUNTS) / 2
 
 
+@pytest.mark.slow
 def test_firmware_in_qemu_takes_a_new_encoder_settings_and_a_request_for_samples(need, cli, broker, tmp_path):
     (models := tmp_path / "models").mkdir()
     save(OLD, models / "watch.bfm")

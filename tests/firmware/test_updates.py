@@ -3,6 +3,7 @@
 import zlib
 from contextlib import suppress
 from dataclasses import replace
+from itertools import cycle, product
 
 import numpy as np
 import pytest
@@ -288,17 +289,18 @@ def finish(twins, transfer):
 
 
 @pytest.mark.parametrize(
-    ("earlier_updates", "failure", "erased"),
+    ("earlier_updates", "failure", "erased", "every_pair"),
     [
-        (0, HALF_DONE, 255),
-        (2, UNTOUCHED, 255),
-        (2, HALF_DONE, 0),
-        (1, DONE, 255),
-        (1, HALF_DONE + RETURNS_AN_ERROR, 255),
+        (0, HALF_DONE, 255, False),
+        (2, UNTOUCHED, 255, False),
+        (2, HALF_DONE, 0, False),
+        (1, DONE, 255, False),
+        (1, HALF_DONE + RETURNS_AN_ERROR, 255, False),
+        pytest.param(2, HALF_DONE, 255, True, marks=pytest.mark.slow),
     ],
 )
 def test_a_failure_at_any_write_or_erase_and_another_in_the_recovery_leave_a_working_model(
-    c_node, earlier_updates, failure, erased
+    c_node, earlier_updates, failure, erased, every_pair
 ):
     twins = Twins(c_node, erased=erased)
     for seed in range(earlier_updates):
@@ -307,13 +309,14 @@ def test_a_failure_at_any_write_or_erase_and_another_in_the_recovery_leave_a_wor
     finish(twins := Twins(c_node, cells=cells, erased=erased), transfer)
     operations = twins.flash.operations
     assert operations > len(transfer.data) / 8 + 30
-    for operation in range(1, operations + 1):
+    firsts, seconds = range(1, operations + 1), range(1, 14)  # a boot and the next record take at most 13
+    for operation, second in product(firsts, seconds) if every_pair else zip(firsts, cycle(seconds)):
         twins = Twins(c_node, cells=cells, erased=erased)
         twins.fail(operation, failure)
         with suppress(PowerCutError):
             finish(twins, transfer)
         assert twins.flash.operations >= operation
-        twins.fail(1 + operation % 7, failure)
+        twins.fail(second, failure)
         with suppress(PowerCutError):
             twins.boot()
             finish(twins, transfer)
