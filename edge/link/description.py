@@ -66,11 +66,20 @@ class Limits:
     def send_names(self) -> tuple[str, ...]:
         return tuple(name for kind, name in enumerate(SENDS) if self.sends >> kind & 1)
 
+    @property
+    def problem(self) -> str | None:
+        """Why no device could keep to these limits."""
+        if not all(1 <= seconds <= MAX_INTERVAL_S for seconds in (self.trial_s, self.report_s, self.retry_s)):
+            return f"a trial, and the time between reports, must last 1 to {MAX_INTERVAL_S:,} s"
+        if min(self.uplink_bytes, self.downlink_bytes) < MIN_PAYLOAD_BYTES:
+            return f"a device must take frames and downlinks of {MIN_PAYLOAD_BYTES} bytes"
+        return f"a slot holds at most {MAX_SLOT_BYTES:,} bytes" if self.slot_bytes > MAX_SLOT_BYTES else None
+
     def pack(self) -> bytes:
         if len(firmware := self.firmware.encode()) > 12:
             raise BitfleetError(f"a firmware's version takes at most 12 bytes, and {self.firmware!r} is longer")
-        if max(self.trial_s, self.report_s) > MAX_INTERVAL_S or self.slot_bytes > MAX_SLOT_BYTES:
-            raise BitfleetError(f"an interval is at most {MAX_INTERVAL_S:,} s, and a slot {MAX_SLOT_BYTES:,} bytes")
+        if problem := self.problem:
+            raise BitfleetError(problem)
         try:
             return _LIMITS.pack(*astuple(self)[:-1], firmware)
         except struct.error as error:
@@ -186,6 +195,6 @@ def _read_limits(data: bytes) -> Limits:
     *numbers, traits, firmware = _LIMITS.unpack(data[-_LIMITS.size :])
     text = firmware.partition(b"\0")[0].decode(errors="replace")
     limits = replace(Limits(*numbers), traits=Traits(traits), firmware=text)
-    if min(limits.uplink_bytes, limits.downlink_bytes) < MIN_PAYLOAD_BYTES:
-        raise BlobError(f"a device must take frames and downlinks of {MIN_PAYLOAD_BYTES} bytes")
+    if problem := limits.problem:
+        raise BlobError(problem)
     return limits

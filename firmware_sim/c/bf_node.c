@@ -4,6 +4,7 @@
 #include "bf_jobs.h"
 
 #define BF_DAY_S ((uint32_t)86400)
+#define BF_MAX_INTERVAL_S ((uint32_t)2000000) /* times are compared in 31 bits of milliseconds */
 #define BF_MAX_SLOT_BYTES ((uint32_t)BF_UNIT_BYTES * 0xFFFF)
 
 #if defined(__AVR__) || (defined(__BYTE_ORDER__) && __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__)
@@ -106,6 +107,14 @@ static void change_over_if_drained(bf_node *node, uint32_t now_ms) {
     if (node->updater.changed && node->sender.room && !node->sender.queued) change_over(node, now_ms);
 }
 
+static int is_interval(uint32_t seconds) { return seconds && seconds <= BF_MAX_INTERVAL_S; }
+
+static int can_keep(const bf_limits *limits) {
+    return is_interval(limits->trial_s) && is_interval(limits->report_s) && limits->retry_s &&
+           limits->max_period_ms <= 1000 * BF_MAX_INTERVAL_S && limits->uplink_bytes >= BF_MIN_PAYLOAD_BYTES &&
+           limits->downlink_bytes >= BF_MIN_PAYLOAD_BYTES;
+}
+
 bf_status bf_node_start(bf_node *node, const char *name, unsigned boot, uint32_t now_ms) {
     bf_board *board = &node->board;
     uint32_t page_bytes = board->flash.page_bytes, seed = 0;
@@ -113,6 +122,7 @@ bf_status bf_node_start(bf_node *node, const char *name, unsigned boot, uint32_t
     if (!BF_CAN_UPDATE || page_bytes < 64 || page_bytes & (page_bytes - 1)) return BF_ERROR_FLASH;
     if (node->flash_bytes / (board->take_models ? 4 : 2) < page_bytes) return BF_ERROR_FLASH;
     if (!board->settings.per_frame || board->settings.send > BF_LABEL) return BF_ERROR_KIND;
+    if (!can_keep(&board->limits)) return BF_ERROR_LIMIT;
     if (board->verify) board->limits.traits |= BF_NEEDS_SIGNATURE;
     while (*name) seed = bf_crc(seed, (uint8_t)*name++);
     bf_update_start(&node->updater, board, (uint16_t)seed);

@@ -44,7 +44,7 @@ void bf_node_allow_models(bf_node *node, bf_loaded *loaded, bf_sensor *sensors);
 void bf_node_allow_samples(bf_node *node, bf_sampler *sampler, uint8_t *buffer, size_t buffer_bytes);
 
 /* Reads the flash, and opens the model that is to run. `name` is any text that differs between devices, and `boot` is
- * as for bf_start. It fails only if the flash is unusable, or the linked model does not suit the memory or limits. */
+ * as for bf_start. It fails if the flash or a limit is unusable, or the linked model does not suit them or the RAM. */
 bf_status bf_node_start(bf_node *node, const char *name, unsigned boot, uint32_t now_ms);
 
 /* Takes one count for each channel. Returns 1 if that completes a window, which it has then encoded and queued.

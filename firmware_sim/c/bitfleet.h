@@ -34,7 +34,7 @@ typedef enum {
     BF_ERROR_RAM = 4,     /* the RAM is too small, or not aligned as a bf_word */
     BF_ERROR_KIND = 5,    /* the model cannot make such frames */
     BF_ERROR_WINDOW = 6,  /* there is no whole window to work on */
-    BF_ERROR_LIMIT = 7,   /* windows are waiting, and not even one fits the frame */
+    BF_ERROR_LIMIT = 7,   /* not even one waiting window fits the frame, or a node cannot keep to its limits */
     BF_ERROR_FLASH = 8    /* a node cannot use this flash: see bf_updater.h */
 } bf_status;
 

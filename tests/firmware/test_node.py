@@ -205,6 +205,13 @@ def test_a_node_that_could_not_start_does_nothing(c_node, options, status):
     assert (sensor.status, sensor.frames, sensor.reports, c_node("D")) == (status, [], [], bytes(FLASH_BYTES))
 
 
+@pytest.mark.parametrize(("offset", "value"), [(24, 2_000_001), (28, 0), (32, 0), (36, 10)])
+def test_times_and_payloads_that_a_node_could_not_keep_to_are_refused(c_node, offset, value):
+    struct.pack_into("<I", limits := bytearray(LIMITS.pack()), offset, value)
+    c_node("F", PAGE_BYTES, 255, bytes(FLASH_BYTES))
+    assert c_node.number("B", data=bytes(limits) + DeviceSettings().pack()) == OVER_LIMIT
+
+
 def test_flash_with_pages_of_an_unusable_size_is_refused(c_node):
     for page_bytes in 32, 96, FLASH_BYTES:
         c_node("F", page_bytes, 255, bytes(FLASH_BYTES))
