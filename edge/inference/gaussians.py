@@ -10,21 +10,21 @@ import numpy as np
 
 from bitfleet._edge.arrays import Codes, Flags, Floats, Ints
 from bitfleet._edge.kernels.jit import kernel
+from bitfleet._edge.kernels.simd import LANES, aligned, load, smallest, store
 
 _ROUNDING_VARIANCE = 0.1  # a value that never varies among the exemplars may still lie beside an edge
 _POOLED_EXEMPLARS = 20  # a group's covariance is shrunk towards that of all groups, as if by this many exemplars
 _MIN_POOLED_SHARE = 0.6  # and for a class from training by at least this much, since new wearers vary in other ways
 _SIGNS_WEIGHT = 0.8
 _FLIP_PROBABILITY = 0.02
-_BLOCK = 64
 
 
 class Gaussians(NamedTuple):
-    """Each array has a row for each group."""
+    """Each array is shaped (blocks, numbers, LANES), with a lane for each group."""
 
     means: Floats
     factors: Floats
-    """Lower triangular matrices that whiten the values."""
+    """The rows of lower triangular matrices that whiten the values."""
     sign_costs: Floats
     """What each sign adds if it is 1, and then what all add if they are 0."""
 
@@ -44,43 +44,49 @@ class Gaussians(NamedTuple):
         )
         costs = -_SIGNS_WEIGHT * np.c_[np.log(ones / (1 - ones)), np.log(1 - ones).sum(axis=1)]
         factors, costs = factors / radii[:, None, None], costs / radii[:, None] ** 2
-        return cls(*(np.ascontiguousarray(part, np.float32) for part in (means, factors, costs)))
+        return cls(*map(_in_lanes, (means, factors[:, *np.tril_indices(len(pooled))], costs)))
 
     def distances(self, codes: Codes, values: Codes) -> Floats:
         """Each code's distance from the nearest group. A typical member of a group is at about 1."""
         return _distances(codes, values, *self)
 
 
+def _in_lanes(rows: Floats) -> Floats:
+    """Transpose blocks of the groups' rows. The last group fills the last block."""
+    blocks = np.pad(rows, ((0, -len(rows) % LANES), (0, 0)), "edge").reshape(-1, LANES, rows.shape[1])
+    return aligned([blocks.transpose(0, 2, 1).ravel()], np.float32).reshape(len(blocks), -1, LANES)
+
+
 @kernel
 def _distances(codes: Codes, values: Codes, means: Floats, factors: Floats, sign_costs: Floats) -> Floats:
-    """The innermost loops run over a block of codes, so that they are vectorised however few the groups are."""
-    n_values, n_signs, distances = values.shape[1], sign_costs.shape[1] - 1, np.empty(len(codes))
-    signs, centred = np.empty((n_signs, _BLOCK), np.float32), np.empty((n_values, _BLOCK), np.float32)
-    whitened, sums, nearest = np.empty(_BLOCK, np.float32), np.empty(_BLOCK, np.float32), np.empty(_BLOCK, np.float32)
-    for first in range(0, len(codes), _BLOCK):
-        lanes = min(_BLOCK, len(codes) - first)
-        for lane in range(lanes):
-            nearest[lane] = np.inf
-            for i in range(n_signs):
-                signs[i, lane] = codes[first + lane, i >> 3] >> (i & 7) & 1
-        for group in range(len(means)):
-            for lane in range(lanes):
-                sums[lane] = sign_costs[group, n_signs]
-            for i in range(n_signs):
-                cost = sign_costs[group, i]
-                for lane in range(lanes):
-                    sums[lane] += cost * signs[i, lane]
-            for i in range(n_values):
-                for lane in range(lanes):
-                    centred[i, lane], whitened[lane] = np.float32(values[first + lane, i]) - means[group, i], 0
-                for j in range(i + 1):
-                    factor = factors[group, i, j]
-                    for lane in range(lanes):
-                        whitened[lane] += factor * centred[j, lane]
-                for lane in range(lanes):
-                    sums[lane] += whitened[lane] * whitened[lane]
-            for lane in range(lanes):
-                nearest[lane] = min(nearest[lane], sums[lane])
-        for lane in range(lanes):
-            distances[first + lane] = np.sqrt(max(nearest[lane], 0) / n_values)
-    return distances
+    """Four codes are taken at a time, so that each factor is loaded once for four independent sums."""
+    n_values, n_signs, distances = values.shape[1], sign_costs.shape[1] - 1, np.full(len(codes), np.inf)
+    centred, sums = np.empty(4 * n_values * LANES, np.float32), np.empty(4 * LANES, np.float32)
+    for first in range(0, len(codes), 4):
+        for block in range(len(means)):
+            for k in range(4):
+                row, at = min(first + k, len(codes) - 1), block * (n_signs + 1) * LANES
+                cost = load(sign_costs, at + n_signs * LANES)
+                for i in range(n_signs):
+                    cost = cost + load(sign_costs, at + i * LANES) * (codes[row, i >> 3] >> (i & 7) & 1)
+                store(sums, k * LANES, cost)
+                for i in range(n_values):
+                    store(centred, (4 * i + k) * LANES, load(means, (block * n_values + i) * LANES) - values[row, i])
+            _add_squares(factors, block * factors.shape[1] * LANES, centred, sums)
+            for k in range(min(4, len(codes) - first)):
+                distances[first + k] = min(distances[first + k], smallest(load(sums, k * LANES)))
+    roots: Floats = np.sqrt(np.maximum(distances, 0) / n_values)
+    return roots
+
+
+@kernel
+def _add_squares(factors: Floats, at: int, centred: Floats, sums: Floats) -> None:
+    """Whiten four codes' centred values with the factors that start at this flat index, and add their squares."""
+    for end in range(4 * LANES, len(centred) + 1, 4 * LANES):
+        a = b = c = d = load(factors, at) * 0
+        for j in range(0, end, 4 * LANES):
+            factor, at = load(factors, at), at + LANES
+            a, b = a + factor * load(centred, j), b + factor * load(centred, j + LANES)
+            c, d = c + factor * load(centred, j + 2 * LANES), d + factor * load(centred, j + 3 * LANES)
+        for k, whitened in enumerate((a, b, c, d)):
+            store(sums, k * LANES, load(sums, k * LANES) + whitened * whitened)

@@ -84,10 +84,12 @@ def _write(features: Features, weights: Ints, centres: Ints, edges: Ints, width:
 @kernel
 def _read(codes: Codes, first: int, count: int, width: int) -> Codes:
     values = np.empty((len(codes), count), np.uint8)
-    for row in range(len(codes)):
-        for i in range(count):
-            value = 0
-            for at in range(first + (i + 1) * width - 1, first + i * width - 1, -1):
-                value = value << 1 | (codes[row, at >> 3] >> (at & 7) ^ value) & 1
+    for i in range(count):
+        start = first + i * width
+        low, high = np.uint64(start >> 3), np.uint64(start + width - 1 >> 3)  # a value spans one byte or two
+        for row in range(len(codes)):
+            value = (codes[row, low] | codes[row, high] << 8) >> (start & 7) & (1 << width) - 1
+            for shift in 1, 2, 4:
+                value ^= value >> shift
             values[row, i] = value
     return values

@@ -46,19 +46,20 @@ def aligned(arrays: list[Array], dtype: DTypeLike) -> Array:
 
 
 def _define_operator(operation: Any, vector_type: Any, instruction: str) -> None:
-    """Define a binary operation on vectors. For integer vectors, the right operand may also be a scalar."""
+    """Define a binary operation on vectors. The right operand may also be an integer, which stands for every lane."""
+    lane_type = types.int32 if vector_type == _INTS else types.float32
 
     def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
         left, right = operands
         if signature.args[1] != vector_type:
-            right = splat(builder, context.cast(builder, right, signature.args[1], types.int32), LANES)
+            right = splat(builder, context.cast(builder, right, signature.args[1], lane_type), LANES)
         if instruction in "<>":
             return builder.select(builder.icmp_signed(instruction, left, right), left, right)
         return getattr(builder, instruction)(left, right)
 
     def result_type(left: Any, right: Any) -> Any:
-        scalar_right = vector_type == _INTS and isinstance(right, types.Integer)
-        return vector_type if left == vector_type and (right == vector_type or scalar_right) else None
+        fits = right == vector_type or isinstance(right, types.Integer)
+        return vector_type if left == vector_type and fits else None
 
     type_callable(operation)(lambda _: result_type)
     lower_builtin(operation, vector_type, vector_type)(emit)
@@ -116,6 +117,18 @@ def _reduction(value: Any, name: str) -> Any:
 def largest(_: Any, value: Any) -> Any:
     """The largest of an integer vector's lanes."""
     return _reduction(value, "smax")
+
+
+@intrinsic
+def smallest(_: Any, value: Any) -> Any:
+    """The smallest of a float vector's lanes, none of which may be NaN."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        function_type = ir.FunctionType(ir.FloatType(), [_LLVM_TYPES[_FLOATS]])
+        reduce = cgutils.get_or_insert_function(builder.module, function_type, f"llvm.vector.reduce.fmin.v{LANES}f32")
+        return builder.call(reduce, arguments, fastmath=("nnan",))
+
+    return types.float32(value), emit
 
 
 @intrinsic
