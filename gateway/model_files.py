@@ -17,6 +17,7 @@ from bitfleet._edge.link.device_names import glob_matcher
 from bitfleet._gateway.config import Config, ModelSettings
 from bitfleet._gateway.routing.catalog import Catalog
 from bitfleet._gateway.routing.served_model import ServedModel
+from bitfleet._gateway.routing.window_batch import warm_up
 from bitfleet._gateway.traffic import FrameType
 
 _Stamp: TypeAlias = tuple[int, int, int] | None  # a file's change time, size and inode; None if it is missing
@@ -62,7 +63,7 @@ class ModelFiles:
         self._reusable = {}
         for served in self.catalog.served:
             if served not in serving.served:
-                served.warm_up()
+                warm_up(served)
 
     def have_changed(self) -> bool:
         kept = [path for current in self._current.values() for path in self._kept(current)]

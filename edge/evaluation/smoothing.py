@@ -88,7 +88,7 @@ class Smoother:
         return header.tobytes() + belief.tobytes() + bytes(belief.nbytes % 8)  # the next memory's doubles are aligned
 
     def update(
-        self, memories: Sequence[bytes], frames: Sequence[int], times: Sequence[float] | Floats, scores: WindowScores
+        self, memories: Sequence[bytes], frames: Sequence[int], times: Floats, scores: WindowScores
     ) -> tuple[list[bytes], Floats]:
         """The devices' new memories, and their changes of state. `state_filter.update` describes the arguments."""
         indices, probabilities, novelty, faults = scores
@@ -99,7 +99,7 @@ class Smoother:
         changes = state_filter.update(
             np.ndarray((len(memories), size), np.uint8, joined),
             np.array(frames, np.int64),
-            np.array(times, np.float64),
+            np.ascontiguousarray(times, np.float64),
             indices,
             probabilities,
             novelty,

@@ -84,22 +84,21 @@ def update(
     """Add the frames' windows to the devices' memories, in order, and return the changes of state.
 
     `memories` has a row of bytes for each device. `frames` has five numbers for each frame: its device's row, its first
-    row in `indices`, `probabilities` and `novelty`, its number of windows, how many of those can be believed, and
-    whether it was sent on change. `times` has all the frames' windows in turn. A window with a fault has infinite
-    novelty.
+    row in `times`, `indices`, `probabilities` and `novelty`, its number of windows, how many of those can be believed,
+    and whether it was sent on change. A window with a fault has infinite novelty.
 
     A change is a row of the frame, the window within it, the new state or LAPSED, and the time since which it has led.
     """
     votes, chosen_by_device, window_s, hop = settings
     rules, unknown = rule_table.view(RULE), probabilities.shape[1]
-    changes, n_changes, at = np.empty((len(times), 4)), 0, 0
+    changes, n_changes = np.empty((len(times), 4)), 0
     for frame in range(len(frames) // 5):
         device, first_row, windows, believed, on_change = frames[5 * frame : 5 * frame + 5]
         memory = memories[device, :_HEADER_BYTES].view(MEMORY)[0]
         belief = memories[device, _HEADER_BYTES:].view(np.float32)[: votes or unknown + 1]
         for window in range(windows):
-            row, time = first_row + window, times[at + window]
-            label, step = indices[row], hop
+            row = first_row + window
+            time, label, step = times[row], indices[row], hop
             if not votes and window_s:
                 step = max(_gap_s(memory, belief, time, hop * window_s) / window_s, hop)
             # Windows that overlap by over half say much the same, so they share one window's weight.
@@ -133,7 +132,6 @@ def update(
                 change = changes[n_changes]
                 change[0], change[1], change[2], change[3] = frame, window, state, since
                 n_changes += 1
-        at += windows
     return changes[:n_changes]
 
 

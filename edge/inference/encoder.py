@@ -104,7 +104,7 @@ class Encoder:
 
     @cached_property
     def _fault_numbers(self) -> tuple[int, Ints]:
-        """The byte in which a code's fault number starts, and the number for each value of the last byte and that one."""
+        """The byte in which a fault number starts, and the number for each value of the last byte and of that one."""
         if (check := self.sensor_check) is None:
             return 0, np.broadcast_to(np.int16(0), (256, 256))
         at, bit = divmod(self.bits - check.bits, 8)

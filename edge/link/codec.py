@@ -15,6 +15,8 @@ from bitfleet._edge.inference.model import Classes, Label, Model
 from bitfleet._edge.inference.signal import MAX_WINDOWS
 from bitfleet._edge.link.frames import Frame, FrameKind, read_raw, write_raw
 
+_BITS = FrameKind.BITS
+
 
 class PayloadCodec:
     def __init__(self, model: Model) -> None:
@@ -105,6 +107,13 @@ class PayloadCodec:
             return encoder.codes(encoder.features(samples.reshape(count, window, channels)))
         raise FrameError(f"a {frame.kind.name.lower()} frame holds no codes for this model")
 
+    def packed_codes(self, frame: Frame) -> bytes:
+        """Like `codes`, with one code after another."""
+        if frame.kind is not _BITS:
+            return self.codes(frame).tobytes()
+        _count_rows(frame.body, self.model.code_bytes)
+        return frame.body
+
     def classes(self, kind: FrameKind, frame_id: int) -> Classes:
         """The classes that a frame can get. A device that chooses its labels has those that it was flashed with."""
         return self._classes[frame_id] if kind == FrameKind.LABEL else self.model.classes
@@ -133,7 +142,11 @@ def _check_window_count(count: int) -> int:
     return count
 
 
-def _split_rows(body: bytes, row_bytes: int) -> Codes:
+def _count_rows(body: bytes, row_bytes: int) -> int:
     if len(body) % row_bytes:
         raise FrameError(f"a body of {len(body)} bytes is not a whole number of windows of {row_bytes} bytes")
-    return np.ndarray((_check_window_count(len(body) // row_bytes), row_bytes), np.uint8, bytearray(body))
+    return _check_window_count(len(body) // row_bytes)
+
+
+def _split_rows(body: bytes, row_bytes: int) -> Codes:
+    return np.ndarray((_count_rows(body, row_bytes), row_bytes), np.uint8, bytearray(body))

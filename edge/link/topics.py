@@ -24,6 +24,7 @@ UNPORTABLE = re.compile("[ .*>]")  # NATS and RabbitMQ refuse some of these, and
 _ESCAPED = re.compile("(?:%[0-9A-F]{2})+")
 
 
+@lru_cache(maxsize=4096)
 def escape(name: str) -> str:
     """The topic level for a name. Only the characters that MQTT reserves are percent-encoded."""
     if name == _GATEWAYS:

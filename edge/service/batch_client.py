@@ -4,7 +4,7 @@ paho spends three system calls, a lock and a dozen objects on each packet, which
 frame. So this subclass frames the two packets that carry the traffic, PUBLISH and PUBACK, and leaves everything else to
 paho: connecting, TLS, subscribing, the keep-alive and single messages.
 
-It uses paho's `_sock_recv`, `_packet_queue`, `_mid_generate` and `_out_messages`, so pyproject.toml bounds its version.
+It uses paho's `_sock_recv`, `_packet_queue`, `_last_mid` and `_out_messages`, so pyproject.toml bounds its version.
 """
 
 import ssl
@@ -23,7 +23,8 @@ _READ_BYTES = 1 << 16
 _PUBLISH, _PUBACK = int(MessageType.PUBLISH), int(MessageType.PUBACK)
 _DUP, _QOS_2, _QOS_1, _RETAIN = 8, 4, 2, 1  # the flags of a PUBLISH
 _FIRST_REFUSAL = 0x80  # among MQTT 5's reason codes
-_UINT16, _ACK = struct.Struct("!H"), struct.Struct("!BBH")
+_MAX_MID = 65535
+_UINT16, _MID_AND_NO_PROPERTIES, _ACK = struct.Struct("!H"), struct.Struct("!Hx"), struct.Struct("!BBH")
 
 
 class ReceivedMessage(NamedTuple):
@@ -89,12 +90,13 @@ class BatchClient(Client):
     def publish_batch(self, messages: Iterable[OutgoingMessage], *, may_retain: bool) -> list[int]:
         """Queue messages at QoS 1, and return their packet ids. Their topics must be valid."""
         parts: list[bytes] = []
-        mids, properties = [], b"\0" * self._has_properties
+        mids, mid, mid_field = [], self._last_mid, _MID_AND_NO_PROPERTIES if self._has_properties else _UINT16
         for message in messages:
-            mids.append(mid := self._mid_generate())
-            name, payload, flags = message.topic.encode(), message.payload, _QOS_1 | (message.retain and may_retain)
-            header = _fixed_header(_PUBLISH | flags, 4 + len(name) + len(properties) + len(payload))
-            parts += header, _UINT16.pack(len(name)), name, _UINT16.pack(mid), properties, payload
+            mids.append(mid := mid % _MAX_MID + 1)
+            topic, payload = message.topic.encode(), message.payload
+            header = _publish_header(message.retain and may_retain, len(topic), mid_field.size + len(payload))
+            parts += header, topic, mid_field.pack(mid), payload
+        self._last_mid = mid
         self._queue(parts)
         return mids
 
@@ -179,12 +181,13 @@ class BatchClient(Client):
 
 
 @lru_cache(maxsize=1024)
-def _fixed_header(first: int, length: int) -> bytes:
-    header = [first]
+def _publish_header(retain: bool, topic_bytes: int, later_bytes: int) -> bytes:
+    """What precedes the topic in a PUBLISH packet."""
+    header, length = [_PUBLISH | _QOS_1 | retain], _UINT16.size + topic_bytes + later_bytes
     while length > 127:
         header.append(length & 127 | 128)
         length >>= 7
-    return bytes([*header, length])
+    return bytes([*header, length]) + _UINT16.pack(topic_bytes)
 
 
 def _read_varint(data: bytes, start: int) -> tuple[int, int]:

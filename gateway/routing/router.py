@@ -4,12 +4,9 @@ A frame of many windows can cause hundreds of events. So that a burst of those c
 that exceeds its share of the work is deferred: its frames wait in the spool, and are served when there is time.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
-from bitfleet._edge.arrays import Codes
 from bitfleet._edge.errors import FrameError
 from bitfleet._edge.inference.signal import MAX_WINDOWS
 from bitfleet._edge.link.device_names import MAX_NAME_BYTES, is_valid_device_name
@@ -21,17 +18,16 @@ from bitfleet._gateway.event_log import EventLog
 from bitfleet._gateway.routing.catalog import Catalog, Route
 from bitfleet._gateway.routing.device import TrackedDevice
 from bitfleet._gateway.routing.device_table import DeviceTable
-from bitfleet._gateway.routing.records import ForwardedFrame, FrameResult, RoutingRecord
-from bitfleet._gateway.routing.served_model import ServedModel, WindowLabels
+from bitfleet._gateway.routing.records import ForwardedFrame, RoutingRecord
 from bitfleet._gateway.routing.state_batch import SHARE_S_PER_WINDOW, StateBatch
+from bitfleet._gateway.routing.window_batch import WindowBatch, WindowBatches
 from bitfleet._gateway.traffic import Order, Uplink, deferred_key, type_text
 
 _MAX_QUEUED_WINDOWS = 2048  # events count against a device's share only once its windows have been smoothed
 # Every frame is compared with these, and an enum's members are slow to look up.
-_NEXT, _LATE, _REPEAT, _LABEL = Order.NEXT, Order.LATE, Order.REPEAT, FrameKind.LABEL
+_NEXT, _LATE, _REPEAT = Order.NEXT, Order.LATE, Order.REPEAT
 
-# For a model that reads a frame: its route, and the frame's own labels or its rows in the batch.
-_Reader: TypeAlias = tuple[Route, WindowLabels | slice]
+_Reader: TypeAlias = tuple[Route, WindowBatch, slice]  # a model that reads a frame, and where its windows are
 _DecodedFrame: TypeAlias = tuple[Uplink, Frame | FrameError, TrackedDevice, list[_Reader]]
 
 
@@ -53,20 +49,19 @@ class Router:
         """
         routed = RoutedBatch([], [])
         decoded_frames: list[_DecodedFrame] = []
-        codes: defaultdict[ServedModel, list[Codes]] = defaultdict(list)
-        row_counts: defaultdict[ServedModel, int] = defaultdict(int)
+        batches = WindowBatches()
         for uplink in uplinks:
             self._event_log.frames += uplink.order is None
             if device := self._accept_sender(uplink):
                 try:
                     frame = parse_frame(uplink.payload)
                     waits = deferred and device.name in deferred
-                    readers = [] if waits else self._decode(frame, device, codes, row_counts)
+                    readers = [] if waits else self._decode(uplink, frame, batches)
                     decoded_frames.append((uplink, frame, device, readers))
                 except FrameError as error:
                     decoded_frames.append((uplink, error, device, []))
-        classified = {served: served.classify(model_codes) for served, model_codes in codes.items()}
-        batch = StateBatch(classified, routed.records, deferred, now, self._event_log)
+        batches.classify()
+        batch = StateBatch(routed.records, deferred, now, self._event_log)
         for decoded in decoded_frames:
             self._process(decoded, batch, routed, deferred, now)
             if batch.windows > _MAX_QUEUED_WINDOWS:
@@ -99,26 +94,13 @@ class Router:
             return self.table.new_device(name)
         return None
 
-    def _decode(
-        self,
-        frame: Frame,
-        device: TrackedDevice,
-        codes: dict[ServedModel, list[Codes]],
-        row_counts: dict[ServedModel, int],
-    ) -> list[_Reader]:
-        """Append a frame's codes to the batch of each model that reads it."""
+    def _decode(self, uplink: Uplink, frame: Frame, batches: WindowBatches) -> list[_Reader]:
+        """Add a frame's windows to the batch of each model that reads it."""
         readers: list[_Reader] = []
         for route in self.table.catalog.routes.get((frame.kind, frame.id), ()):
-            served = route.served
-            if not served.accepts(device.name):
-                continue
-            if frame.kind is _LABEL:
-                readers.append((route, WindowLabels(list(served.codec.labels(frame)))))
-            else:
-                frame_codes, start = served.codec.codes(frame), row_counts[served]
-                codes[served].append(frame_codes)
-                row_counts[served] = end = start + len(frame_codes)
-                readers.append((route, slice(start, end)))
+            if route.served.accepts(uplink.device):
+                windows = batches.of(route)
+                readers.append((route, windows, windows.add(frame, uplink.time)))
         return readers
 
     def _process(
@@ -219,10 +201,9 @@ class Router:
         """Append a frame's results, and queue its windows for smoothing."""
         records, believed, is_next = batch.records, MAX_WINDOWS, uplink.order is _NEXT
         if device and is_next:
-            if device.sensor or frame.saturated or batch.has_faults or frame.kind is _LABEL:
-                believed = _check_sensor(device, frame, readers, batch)
+            believed = _check_sensor(device, frame, readers)
             device.served = True
-        for route, windows in readers:
+        for route, windows, rows in readers:
             served, order = route.served, uplink.order
             tracker = device.trackers.get(served.name) if device else None
             if device and is_next and not (tracker and tracker.route is route):
@@ -233,67 +214,22 @@ class Router:
             if tracker and tracker.restored and tracker.was_smoothed_before_restart(uplink, frame):
                 order = _REPEAT
             taken_over = bool(device and device.other_gateway and served.name in device.other_gateway.takes_over)
-            if isinstance(windows, slice):
-                labels, row = batch.classified[served][0].rows(windows), windows.start
-            else:
-                labels, row = windows, 0
-            result = _frame_result(uplink, frame, served, labels, order, taken_over=taken_over)
+            result = windows.result(rows, uplink, frame, order, taken_over)
             self._event_log.windows[served.name] += (count := len(result.labels))
             if not self._config.output.events_only:
                 records.append(result)
             if device and tracker and order is _NEXT:
-                batch.add(device, tracker, frame, result, row, believed)
+                batch.add(device, tracker, frame, result, windows, rows, believed)
             if device and count > 1:
                 batch.charge(device, count * SHARE_S_PER_WINDOW)
         batch.ends.append(len(records))
 
 
-def _check_sensor(device: TrackedDevice, frame: Frame, readers: list[_Reader], batch: StateBatch) -> int:
+def _check_sensor(device: TrackedDevice, frame: Frame, readers: list[_Reader]) -> int:
     """Count a frame's faults, as the first model that finds any sees them. Returns how many windows to believe."""
-    for route, windows in readers:
-        if isinstance(windows, slice):
-            found = batch.classified[route.served][1].faults
-            faults = [0] * (windows.stop - windows.start) if found is None else found[windows].tolist()
-        else:
-            faults = route.served.codec.label_faults(frame)
-        if any(faults):
-            break
-    is_sound = not (device.sensor or frame.saturated or any(faults))
-    return MAX_WINDOWS if is_sound else device.check_sensor(frame, faults, route.served)
-
-
-def _frame_result(
-    uplink: Uplink, frame: Frame, served: ServedModel, windows: WindowLabels, order: Order | None, *, taken_over: bool
-) -> FrameResult:
-    labels, confidences, novelties, codes = windows
-    count = len(labels)
-    spacing_s, newest_ms = frame.spacing_ms / 1000 or served.hop_s, float(round(1e3 * uplink.time) - frame.age_ms)
-    if count == 1:  # a shortcut for the commonest frame
-        times = [newest_ms / 1000]
-    else:
-        times = [(newest_ms - earlier_ms) / 1000 for earlier_ms in _offsets_ms(count, spacing_s)]
-    repeated = order is _REPEAT
-    return FrameResult(
-        uplink.device,
-        served.name,
-        served.version,
-        served.encoder_hex,
-        frame.seq,
-        frame.boot,
-        times,
-        labels,
-        confidences,
-        novelties,
-        codes,
-        frame.saturated,
-        repeated or taken_over,
-        order is _LATE,
-        uplink.time_uncertain or repeated or (count > 1 and not spacing_s),
-        uplink,
-    )
-
-
-@lru_cache(maxsize=64)
-def _offsets_ms(count: int, spacing_s: float) -> tuple[float, ...]:
-    """How many whole milliseconds before a frame's newest window each of its windows ended."""
-    return tuple(float(round(1e3 * steps_back * spacing_s)) for steps_back in range(count - 1, -1, -1))
+    for _, windows, rows in readers:
+        if windows.scores.faults is not None and any(faults := windows.faults(rows)):
+            return device.check_sensor(frame, faults, windows.served)
+    if device.sensor or frame.saturated:
+        return device.check_sensor(frame, windows.faults(rows), windows.served)
+    return MAX_WINDOWS

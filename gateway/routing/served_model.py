@@ -1,34 +1,16 @@
 """A loaded model, with what the gateway needs to serve it."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import cast
 
 import numpy as np
 
-from bitfleet._edge.arrays import Codes
 from bitfleet._edge.evaluation.smoothing import Smoother, Smoothing
 from bitfleet._edge.evaluation.window_scores import WindowScores
 from bitfleet._edge.inference.model import Classes, Label, Model
 from bitfleet._edge.link.codec import PayloadCodec
-from bitfleet._edge.link.frames import Frame, FrameKind, write_raw
+from bitfleet._edge.link.frames import FrameKind
 from bitfleet._gateway.traffic import FrameType
-
-
-class WindowLabels(NamedTuple):
-    """A label, a confidence, a novelty and a code for each window. A device that chose its labels sends no more."""
-
-    labels: list[Label]
-    confidences: list[float] | None = None
-    novelties: list[float] | None = None
-    codes: str = ""  # in hex, one after another
-
-    def rows(self, rows: slice) -> "WindowLabels":
-        labels, confidences, novelties, codes = self
-        if rows.stop - rows.start == len(labels):  # the batch has only this frame
-            return self
-        digits = len(codes) // len(labels)
-        codes = codes[digits * rows.start : digits * rows.stop]
-        return WindowLabels(labels[rows], confidences and confidences[rows], novelties and novelties[rows], codes)
 
 
 class ServedModel:
@@ -44,18 +26,14 @@ class ServedModel:
         signal = model.encoder.signal
         self.windows_per_sample = -(-signal.window // signal.hop)
         self.hop_s = signal.hop / signal.rate_hz if signal.rate_hz else 0.0
+        self._labels = model.labels(np.arange(len(model.classes))).astype(object)
         self._smoothers: dict[tuple[Smoothing, Classes | None], Smoother] = {}
 
-    def classify(self, codes_by_frame: list[Codes]) -> tuple[WindowLabels, WindowScores]:
-        """Classify the windows of many frames in one call."""
-        codes = np.concatenate(codes_by_frame) if len(codes_by_frame) > 1 else codes_by_frame[0]
-        scores = WindowScores.of_codes(self.model, codes)
-        labels = WindowLabels(
-            self.model.labels(scores.indices, scores.novelty).tolist(),
-            *scores.rounded(),
-            codes.tobytes().hex(),
-        )
-        return labels, scores
+    def labels(self, scores: WindowScores) -> list[Label]:
+        """As `Model.labels` gives them, but without making a new object for each window."""
+        model, indices = self.model, scores.indices
+        labels = model.labels(indices, scores.novelty) if model.detects_anomalies else self._labels[indices]
+        return cast("list[Label]", labels.tolist())
 
     def smoother(self, smoothing: Smoothing, frame_type: FrameType) -> Smoother:
         """The smoother for a type of frame. All the types that hold or lead to codes share one."""
@@ -63,13 +41,3 @@ class ServedModel:
         if (smoothing, device_classes) not in self._smoothers:
             self._smoothers[smoothing, device_classes] = Smoother(self.model, smoothing, device_classes)
         return self._smoothers[smoothing, device_classes]
-
-    def warm_up(self) -> None:
-        """Process a dummy frame of each kind, so that no real frame waits for numba to compile a kernel."""
-        signal = self.model.encoder.signal
-        raw = write_raw(np.zeros((signal.window, signal.n_channels), np.int16), signal.rate_hz)
-        codes = self.codec.codes(Frame(FrameKind.RAW, self.encoder_id, 0, raw))
-        self.codec.codes(Frame(FrameKind.FEATURES, self.encoder_id, 0, bytes(2 * self.model.encoder.n_features)))
-        if codebook := self.model.codebook:
-            codebook.decompress(codebook.compress(codes))
-        Smoother(self.model, Smoothing()).replay(self.classify([codes])[1], np.zeros(1))

@@ -8,16 +8,13 @@ from itertools import groupby
 from operator import itemgetter
 from typing import TypeAlias
 
-import numpy as np
-
 from bitfleet._edge.evaluation.smoothing import Smoother
-from bitfleet._edge.evaluation.window_scores import WindowScores
 from bitfleet._edge.link.frames import Frame
 from bitfleet._gateway.event_log import EventLog
 from bitfleet._gateway.routing.device import TrackedDevice
 from bitfleet._gateway.routing.records import FrameResult, RoutingRecord, StateDeclared, StateEvent
-from bitfleet._gateway.routing.served_model import ServedModel, WindowLabels
 from bitfleet._gateway.routing.state import StateTracker
+from bitfleet._gateway.routing.window_batch import WindowBatch
 
 # A device's share of the work is 1,000 events or 50,000 windows a second, and it may run a second ahead of that.
 _SHARE_S_PER_EVENT, SHARE_S_PER_WINDOW, _MAX_AHEAD_S = 1e-3, 2e-5, 1.0
@@ -30,59 +27,40 @@ _ChangedFrame: TypeAlias = tuple[int, int, TrackedDevice, StateTracker, FrameRes
 class _Queue:
     """The frames that wait for one smoother."""
 
-    __slots__ = ("faults", "frames", "labels", "origins", "rows", "served", "times")
+    __slots__ = ("frames", "origins", "rows", "windows")
 
-    def __init__(self, served: ServedModel) -> None:
-        self.served = served
+    def __init__(self, windows: WindowBatch) -> None:
+        self.windows = windows
         self.rows: dict[StateTracker, int] = {}
         self.frames: list[int] = []  # as the kernel takes them
-        self.times: list[float] = []
         # For each result: its frame's index in `ends`, a number that orders it among all the results, and whose it is.
         self.origins: list[tuple[int, int, TrackedDevice, StateTracker, FrameResult]] = []
-        self.labels: list[int] = []  # those that devices chose, with their faults
-        self.faults: list[int] = []
 
 
 class StateBatch:
     """`deferred` holds the devices whose frames must wait, and more are added to it. With None, no device waits."""
 
-    def __init__(
-        self,
-        classified: dict[ServedModel, tuple[WindowLabels, WindowScores]],
-        records: list[RoutingRecord],
-        deferred: set[str] | None,
-        now: float,
-        event_log: EventLog,
-    ) -> None:
-        self.classified, self.records = classified, records
+    def __init__(self, records: list[RoutingRecord], deferred: set[str] | None, now: float, event_log: EventLog) -> None:
+        self.records = records
         self.windows = 0  # how many are queued
         self.ends: list[int] = []  # for each frame that has been served, where its results end among the records
-        self.has_faults = False
-        for _, scores in classified.values():
-            self.has_faults |= scores.faults is not None
         self._deferred, self._now, self._event_log = deferred, now, event_log
         self._queues: dict[Smoother, _Queue] = {}
 
     def add(
-        self, device: TrackedDevice, tracker: StateTracker, frame: Frame, result: FrameResult, row: int, believed: int
+        self, device: TrackedDevice, tracker: StateTracker, frame: Frame, result: FrameResult, windows: WindowBatch, rows: slice, believed: int
     ) -> None:
-        """Queue a result, whose codes start at this row of its model's. Only the first `believed` windows are sound."""
-        smoother, times = tracker.smoother, result.times
+        """Queue a result, whose windows are these rows of a batch. Only the first `believed` of them are sound."""
+        smoother, count = tracker.smoother, len(result.labels)
         assert smoother
-        assert tracker.route
         if (queue := self._queues.get(smoother)) is None:
-            queue = self._queues[smoother] = _Queue(tracker.route.served)
-        if smoother.chosen_by_device:
-            row = len(queue.labels)
-            queue.faults += (faults := queue.served.codec.label_faults(frame))
-            queue.labels += [0 if fault else index for index, fault in zip(frame.body, faults, strict=True)]
+            queue = self._queues[smoother] = _Queue(windows)
         if device.sensor and frame.heartbeat_s:
             device.sensor.results[result.model] = result
         tracker.restored, tracker.last_seen = False, result.uplink.time
-        queue.frames += queue.rows.setdefault(tracker, len(queue.rows)), row, len(times), believed, frame.heartbeat_s
-        queue.times += times
+        queue.frames += queue.rows.setdefault(tracker, len(queue.rows)), rows.start, count, believed, frame.heartbeat_s
         queue.origins.append((len(self.ends), self.windows, device, tracker, result))
-        self.windows += len(times)
+        self.windows += count
 
     def charge(self, device: TrackedDevice, share_s: float) -> None:
         """Count work against a device's share, and defer the device if it has taken too much."""
@@ -102,7 +80,7 @@ class StateBatch:
         changed: list[_ChangedFrame] = []
         for smoother, queue in self._queues.items():
             memories, changes = smoother.update(
-                [tracker.memory for tracker in queue.rows], queue.frames, queue.times, self._scores(smoother, queue)
+                [tracker.memory for tracker in queue.rows], queue.frames, queue.windows.times, queue.windows.scores
             )
             for tracker, memory in zip(queue.rows, memories, strict=True):
                 tracker.memory = memory
@@ -115,11 +93,6 @@ class StateBatch:
         self._queues.clear()
         self.ends.clear()
         self.windows = 0
-
-    def _scores(self, smoother: Smoother, queue: _Queue) -> WindowScores:
-        if smoother.chosen_by_device:
-            return WindowScores.of_labels(np.array(queue.labels), len(smoother.states) - 1, np.array(queue.faults))
-        return self.classified[queue.served][1]
 
     def _insert(self, changed: list[_ChangedFrame]) -> None:
         records, ends = self.records, [*self.ends, len(self.records)]  # a frame may be served only in part

@@ -165,7 +165,7 @@ def test_a_batch_of_devices_gives_each_the_states_that_it_would_get_alone(window
     for batch in range(0, 120, 12):
         starts = [(device, at) for at in range(batch, batch + 12, 4) for device in rng.permutation(5)]
         frames = [number for device, at in starts for number in (device, 120 * device + at, 4, 4, False)]
-        times = [at + window + 5.0 * batch for _, at in starts for window in range(4)]
+        times = np.arange(600) % 120 + 5.0 * batch
         memories, rows = smoother.update(memories, frames, times, scores)
         memories = [follow_clock(memory, 60) for memory in memories]
         for frame, window, state, _ in rows.astype(int):

@@ -174,8 +174,8 @@ def test_another_gateway_with_the_same_id_is_reported(broker, serve, protocol):
 
 
 def test_a_crash_of_the_event_loop_takes_the_gateway_offline(broker, serve, published, monkeypatch):
-    monkeypatch.setattr("bitfleet._gateway.routing.served_model.ServedModel.warm_up", lambda _: None)
-    monkeypatch.setattr("bitfleet._gateway.routing.served_model.ServedModel.classify", lambda *_: 1 / 0)
+    monkeypatch.setattr("bitfleet._gateway.model_files.warm_up", lambda _: None)
+    monkeypatch.setattr("bitfleet._gateway.routing.window_batch.WindowBatch.classify", lambda *_: 1 / 0)
 
     def run():
         with serve(broker) as gateway:
