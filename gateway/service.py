@@ -53,6 +53,7 @@ _DRAIN_S = 10
 _BACKPRESSURE_BYTES = 4 << 20  # with this much in the outbox, the brokers are no longer read
 _OVERFLOW_BYTES = 16 << 20  # with this much, frames from the serial ports go to the spool
 _TURN_MESSAGES = 100  # a deferred device gets a turn only while the outbox holds fewer
+_GATHER_S, _GATHER_FRAMES = 0.0005, 64  # the pause after a batch of several frames, but fewer than this
 _REFUSED = "permission"  # the spool's key for frames whose results the broker refused
 
 
@@ -142,7 +143,9 @@ class Gateway:
             self._release_waiting()
             self._started_at = time.monotonic()
             while not self._stopping:
+                frames_before = self.event_log.frames
                 self._run_once()
+                self._let_frames_gather(self.event_log.frames - frames_before)
             self._drain()
 
     @contextmanager
@@ -206,6 +209,14 @@ class Gateway:
                 self._enqueue(self._table.take_due(MAX_BATCH // 4, time.time()))
         self._send()
         self._spool.writer.start(now)
+
+    def _let_frames_gather(self, last_batch: int) -> None:
+        """Under load, pause so that the next batch is larger. A turn of the loop costs as much as ten frames do."""
+        if 1 < last_batch < _GATHER_FRAMES and not (self._is_congested() or self._outbox.has_queued):
+            time.sleep(_GATHER_S)
+
+    def _is_congested(self) -> bool:
+        return any(subscription.is_congested for subscription in self._local + self._remote)
 
     def _may_take(self) -> bool:
         return self._spool.has_backlog and not self._spool.writer.is_busy
@@ -298,7 +309,7 @@ class Gateway:
         for port in self._ports:
             port.tick()
         self._models.tick()
-        self._spool.writer.tick(now, is_congested=any(each.is_congested for each in self._local + self._remote))
+        self._spool.writer.tick(now, is_congested=self._is_congested())
         self.event_log.tick(now)
         if self.online.is_set() and not self._spool.has_backlog:
             self._table.sweep(wall_time)
@@ -341,6 +352,8 @@ class Gateway:
     def _handle_message(self, topic: str, payload: bytes, retained: bool) -> None:
         if topic in self._forget_topics:
             self._enqueue(self._table.forget(payload.decode(errors="replace")))
+        elif not retained and self._codec.is_own(payload):
+            return
         elif topic == self._birth_topic:
             if payload == ONLINE:
                 self._table.schedule_all()

@@ -21,7 +21,7 @@ import numpy as np
 
 from bitfleet._edge.arrays import Array, Floats, Ints
 from bitfleet._edge.evaluation.window_scores import rounded_confidence
-from bitfleet._edge.kernels.jit import kernel
+from bitfleet._edge.kernels.jit import inner_kernel, kernel
 
 NONE = -1
 LAPSED = -2
@@ -135,14 +135,14 @@ def update(
     return changes[:n_changes]
 
 
-@kernel
+@inner_kernel
 def _enter(memory: Record, state: int, lapsed: bool) -> None:
     if state != memory.state:
         memory.previous, memory.state, memory.candidate, memory.age = memory.state, state, NONE, 0
     memory.lapsed, memory.unsupported = lapsed, 0
 
 
-@kernel
+@inner_kernel
 def _gap_s(memory: Record, belief: Floats, time: float, hop_s: float) -> float:
     """The time since the device's previous window. An unusually long one ends the evidence that was building up."""
     gap_s, memory.last_time = time - memory.last_time, time
@@ -163,13 +163,13 @@ def settle(belief: Floats, state: int, votes: int) -> None:
         belief[index] = NONE if votes else _settled(index, state, len(belief) - 1)
 
 
-@kernel
+@inner_kernel
 def _settled(index: int, state: int, unknown: int) -> float:
     """The belief in `index` when there is no evidence but the state. With no state, the classes are equally likely."""
     return (index != unknown) / unknown if state == NONE else 1.0 * (index == state)
 
 
-@kernel
+@inner_kernel
 def _count_vote(recent_votes: Floats, vote: int) -> bool:
     """Add a vote, and return whether its label has a majority."""
     for index in range(len(recent_votes) - 1):
@@ -178,7 +178,7 @@ def _count_vote(recent_votes: Floats, vote: int) -> bool:
     return vote != NONE and _share(recent_votes, vote, len(recent_votes)) > 0.5
 
 
-@kernel
+@inner_kernel
 def _share(belief: Floats, state: int, votes: int) -> float:
     """A state's probability, or its share of the votes."""
     if not votes:
@@ -189,7 +189,7 @@ def _share(belief: Floats, state: int, votes: int) -> float:
     return count / votes
 
 
-@kernel
+@inner_kernel
 def _weigh(
     memory: Record,
     belief: Floats,
@@ -234,7 +234,7 @@ def _weigh(
         belief[index] /= total
 
 
-@kernel
+@inner_kernel
 def _is_convincing(memory: Record, belief: Floats, rules: Array, vote: int) -> bool:
     """Whether the evidence is enough to make the window's label the state."""
     state, unknown = memory.state, len(rules) - 1
@@ -250,7 +250,7 @@ def _is_convincing(memory: Record, belief: Floats, rules: Array, vote: int) -> b
     return bool(belief[vote] >= (_RETURN_THRESHOLD if is_return else _THRESHOLD))
 
 
-@kernel
+@inner_kernel
 def _decide(
     memory: Record, belief: Floats, rules: Array, vote: int, leads: bool, time: float, weight: float, votes: int
 ) -> tuple[int, float]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bitfleet._edge.arrays import Codes, Flags, Floats, Ints
-from bitfleet._edge.kernels.jit import kernel
+from bitfleet._edge.kernels.jit import inner_kernel, kernel
 from bitfleet._edge.kernels.simd import LANES, aligned, load, smallest, store
 
 _ROUNDING_VARIANCE = 0.1  # a value that never varies among the exemplars may still lie beside an edge
@@ -79,7 +79,7 @@ def _distances(codes: Codes, values: Codes, means: Floats, factors: Floats, sign
     return roots
 
 
-@kernel
+@inner_kernel
 def _add_squares(factors: Floats, at: int, centred: Floats, sums: Floats) -> None:
     """Whiten four codes' centred values with the factors that start at this flat index, and add their squares."""
     for end in range(4 * LANES, len(centred) + 1, 4 * LANES):

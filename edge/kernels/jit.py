@@ -23,13 +23,18 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     return _compiled(function, set())
 
 
+def inner_kernel(function: Callable[P, R]) -> Callable[P, R]:
+    """Like `kernel`, for one that is called in another's loop and makes no array, so need not count references."""
+    return _compiled(function, set(), _nrt=False)
+
+
 def training_kernel(function: Callable[P, R]) -> Callable[P, R]:
     """Compile a floating-point function that only trains, so its sums may be reordered into SIMD instructions."""
     return _compiled(function, {"reassoc", "contract", "nsz", "arcp"})
 
 
-def _compiled(function: Callable[P, R], fastmath: set[str]) -> Callable[P, R]:
-    dispatcher = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath)(function)
+def _compiled(function: Callable[P, R], fastmath: set[str], **options: bool) -> Callable[P, R]:
+    dispatcher = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath, **options)(function)
     with suppress(RuntimeError):  # no folder is writable, so the kernel is compiled at each start
         dispatcher._cache = _disk_cache(function)
     return cast("Callable[P, R]", dispatcher)

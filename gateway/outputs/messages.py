@@ -44,6 +44,7 @@ class MessageCodec:
         self._home_assistant = config.output.home_assistant
         self._diagnostics = home_assistant.Diagnostics(config.topics, config.id)
         self._pack = serialisation.packer(config.output.format)
+        self._own_ending = self._pack({"gateway": config.id})[1:]  # in either format, the first byte opens the map
 
     def serialise(self, records: Iterable[RoutingRecord]) -> list[Message]:
         """The messages for these records, in the same order."""
@@ -81,6 +82,10 @@ class MessageCodec:
                 assert_never(record)
         return messages
 
+    def is_own(self, payload: bytes) -> bool:
+        """Whether a payload is one of this gateway's statuses or states, all of which the broker sends back to it."""
+        return payload.endswith(self._own_ending)
+
     def receive(
         self,
         table: DeviceTable,
@@ -91,14 +96,13 @@ class MessageCodec:
         retained: bool,
         failover: Failover | None = None,
     ) -> None:
-        """Pass a status or state to the table, unless it is this process's own."""
+        """Pass a retained status or state to the table, or one that another gateway has just published."""
         parsed = self._topics.parse_device(topic)
         if not (payload and parsed and table.may_restore(parsed.device)):
             return
         try:
             fields = serialisation.unpack(payload)
-            if (is_own := fields["gateway"] == self._gateway_id) and not retained:
-                return
+            gateway = fields["gateway"]
             self._pack(fields)  # raises an error for a value that could not be published again
             record = (
                 payloads.read_status(parsed.device, fields)
@@ -108,14 +112,14 @@ class MessageCodec:
         except (ValueError, TypeError, LookupError, OverflowError) as error:
             self._event_log.incident("bad_retained", f"ignored the message on {topic!r}: {error!r}")
             return
-        if is_own:
+        if gateway == self._gateway_id:
             table.restore(record, now)
-        elif failover and fields["gateway"] in failover.partners:
+        elif failover and gateway in failover.partners:
             failover.note_report(record, now, retained=retained)
         elif isinstance(record, DeviceState):
             table.note_other_state(record)
         elif not retained:
-            table.notice_other_gateway(str(fields["gateway"]), record, now)
+            table.notice_other_gateway(str(gateway), record, now)
 
 
 def _aged_frame(forwarded: ForwardedFrame) -> bytes:

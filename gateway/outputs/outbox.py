@@ -31,6 +31,11 @@ class Outbox:
     def __len__(self) -> int:
         return len(self._queued) + len(self.in_flight)
 
+    @property
+    def has_queued(self) -> bool:
+        """Whether any message has yet to be sent."""
+        return bool(self._queued)
+
     def add(self, messages: list[Message], delivery: Delivery | None = None) -> None:
         """Queue messages, with the delivery that caused them if there is one."""
         delivery = delivery or Delivery([])

@@ -1,7 +1,8 @@
 """The fields of the published payloads, as docs/topics.md specifies them.
 
 A new process restores its devices from the retained statuses and states, so those two can also be read back. The
-fields that release 0.1.0 did not publish may be absent.
+fields that release 0.1.0 did not publish may be absent. Both end with `gateway`, by which a gateway knows its own
+without decoding them.
 """
 
 from typing import Any, TypeAlias
@@ -86,9 +87,9 @@ def status_fields(status: DeviceStatus, gateway_id: str) -> Fields:
         "heartbeat_s": status.heartbeat_s,
         "frame_type": status.frame_type and type_text(status.frame_type),
         "checkpoint": status.checkpoint and status.checkpoint._asdict(),
-        "gateway": gateway_id,
         **({} if status.battery is None else {"battery": status.battery}),
         **_reported_fields(status),
+        "gateway": gateway_id,
     }
 
 

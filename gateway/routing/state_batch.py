@@ -40,7 +40,9 @@ class _Queue:
 class StateBatch:
     """`deferred` holds the devices whose frames must wait, and more are added to it. With None, no device waits."""
 
-    def __init__(self, records: list[RoutingRecord], deferred: set[str] | None, now: float, event_log: EventLog) -> None:
+    def __init__(
+        self, records: list[RoutingRecord], deferred: set[str] | None, now: float, event_log: EventLog
+    ) -> None:
         self.records = records
         self.windows = 0  # how many are queued
         self.ends: list[int] = []  # for each frame that has been served, where its results end among the records
@@ -48,7 +50,14 @@ class StateBatch:
         self._queues: dict[Smoother, _Queue] = {}
 
     def add(
-        self, device: TrackedDevice, tracker: StateTracker, frame: Frame, result: FrameResult, windows: WindowBatch, rows: slice, believed: int
+        self,
+        device: TrackedDevice,
+        tracker: StateTracker,
+        frame: Frame,
+        result: FrameResult,
+        windows: WindowBatch,
+        rows: slice,
+        believed: int,
     ) -> None:
         """Queue a result, whose windows are these rows of a batch. Only the first `believed` of them are sound."""
         smoother, count = tracker.smoother, len(result.labels)
