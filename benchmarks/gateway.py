@@ -1,4 +1,4 @@
-"""Compares `bitfleet gateway` with a typical gateway: throughput, latency, memory, idle CPU use and startup time.
+"""Compares `bitfleet gateway` with a tuned gateway of the usual kind: CPU time, latency, memory and startup time.
 
 Usage: python -m benchmarks.gateway [--model M.bfm] [--soak]
 """
@@ -35,7 +35,7 @@ from bitfleet.launch import running_gateway
 from tests.brokers import Mosquitto
 
 TOPICS = Topics()
-FRAMES, ROUNDS, FLEET = 5000, 5, 10_000
+FRAMES, ROUNDS, FLEET = 15_000, 5, 10_000
 
 
 class RunningGateway(NamedTuple):
@@ -99,11 +99,11 @@ class GatewayBenchmark:
                 yield RunningGateway(psutil.Process(process.pid), load, partial(self._packets, make_packet))
 
     @contextmanager
-    def usual_gateway(self, *options: str) -> Iterator[RunningGateway]:
+    def usual_gateway(self) -> Iterator[RunningGateway]:
         def make_packet(device: str, seq: int, rows: np.ndarray) -> bytes:
             return publish_packet(TOPICS.up(device), self.features[rows].tobytes(), seq)
 
-        arguments = [self.folder / "mlp.onnx", str(self.broker.port), *options]
+        arguments = [self.folder / "mlp.onnx", str(self.broker.port)]
         with subprocess.Popen(
             [sys.executable, "-m", "benchmarks.usual_gateway", *arguments], stdout=subprocess.PIPE
         ) as process:
@@ -117,40 +117,42 @@ class GatewayBenchmark:
 
 
 def throughput(running: RunningGateway, windows: int) -> tuple[float, float]:
-    """Messages a second in the best round, and the mean microseconds of CPU for each message over all rounds."""
+    """Messages for each second of the gateway's CPU, and for each second of the clock. Both are medians of rounds."""
     running.load.flat_out(running.packets(500, windows, 100))
-    rounds = [running.packets(FRAMES if windows == 1 else FRAMES // 3, windows, 100) for _ in range(ROUNDS)]
-    cpu_before_s = running.cpu_s()
-    best_s = min(running.load.flat_out(packets) for packets in rounds)
-    return len(rounds[0]) / best_s, (running.cpu_s() - cpu_before_s) / sum(map(len, rounds)) * 1e6
+    rates = []
+    for _ in range(ROUNDS):
+        packets, cpu_before_s = running.packets(FRAMES, windows, 100), running.cpu_s()
+        elapsed_s = running.load.flat_out(packets)
+        rates.append((FRAMES / (running.cpu_s() - cpu_before_s), FRAMES / elapsed_s))
+    per_cpu_s, per_s = np.median(rates, axis=0)
+    return per_cpu_s, per_s
+
+
+def light_load(running: RunningGateway) -> tuple[str, ...]:
+    """The latency's median and 99th percentile in ms, and the share of a core, at 1,000 messages a second."""
+    packets, cpu_before_s = running.packets(5000, 1, 100), running.cpu_s()
+    p50, p99 = np.percentile(running.load.paced(packets, 1000), [50, 99]) * 1e3
+    return f"{p50:.2f}", f"{p99:.2f}", f"{(running.cpu_s() - cpu_before_s) / 5:.0%}"
 
 
 def speeds(benchmark: GatewayBenchmark) -> Iterator[tuple[str, ...]]:
     gateways: dict[str, Callable[[], AbstractContextManager[RunningGateway]]] = {
-        "The usual way": benchmark.usual_gateway,
-        "The usual way, tuned": partial(benchmark.usual_gateway, "tuned"),
+        "The usual way, tuned": benchmark.usual_gateway,
         "bitfleet, MQTT 5 (the default)": benchmark.bitfleet_gateway,
         "bitfleet, MQTT 3.1.1": partial(benchmark.bitfleet_gateway, '[broker]\nprotocol = "3.1.1"'),
         "bitfleet, from a serial port": partial(benchmark.bitfleet_gateway, serial=True),
     }
-    baseline_rate = 0.0
+    peer_rates: dict[int, float] = {}
     for name, start_gateway in gateways.items():
+        cells = [name]
         with start_gateway() as running:
-            rate, cpu_us = throughput(running, 1)
-            p50, p99 = np.percentile(running.load.paced(running.packets(4000, 1, 100), 1000), [50, 99]) * 1e3
-            windows = 16 * throughput(running, 16)[0]
+            for windows in 1, 16:
+                per_cpu_s, per_s = throughput(running, windows)
+                ratio = per_cpu_s / peer_rates.setdefault(windows, per_cpu_s)
+                cells += f"{per_cpu_s:,.0f}", f"{ratio:.1f}x", f"{per_s:,.0f}"
+            cells += light_load(running)
         benchmark.broker.restart()  # clears the sessions and the retained messages
-        baseline_rate = baseline_rate or rate
-        yield (
-            name,
-            f"{rate:,.0f}",
-            f"{rate / baseline_rate:.1f}x",
-            f"{cpu_us:.0f}",
-            f"{p50:.2f}",
-            f"{p99:.2f}",
-            f"{windows:,.0f}",
-            f"{windows / baseline_rate:.0f}x",
-        )
+        yield tuple(cells)
 
 
 def large_fleet(benchmark: GatewayBenchmark, soak_minutes: int) -> Iterator[tuple[str, str]]:
@@ -204,7 +206,8 @@ def main() -> None:
         try:
             benchmark.broker.start()
             if not options.soak:
-                header = ["", "Messages/s", "Ratio", "CPU µs each", "p50 ms", "p99 ms", "Windows/s at 16", "Ratio"]
+                rates = "Messages a CPU second", "Ratio", "A second"
+                header = ["", *rates, "At 16 windows", *rates[1:], "p50 ms", "p99 ms", "Of a core"]
                 print_table(header, speeds(benchmark))
             print_table(["", "Measured"], large_fleet(benchmark, 10 * options.soak))
         finally:
