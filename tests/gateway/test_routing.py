@@ -171,3 +171,13 @@ def test_each_result_of_a_batch_carries_its_own_codes():
     assert [(result["encoder"], bytes.fromhex(result["codes"])) for result in rig.payloads("class")] == [
         (f"{sensor.id:04x}", b"".join(code_of(MODEL, label) for label in labels)) for labels in frames
     ]
+
+
+@pytest.mark.parametrize("format_name", ["json", "msgpack"])
+def test_a_gateway_knows_its_own_statuses_and_states_without_decoding_them(format_name):
+    own, other = (RouterRig(id=name, output=OutputSettings(format=format_name)) for name in ("g", "big"))
+    for rig in own, other:
+        rig.table.note_battery("a", 50.0)
+        rig.send("a", *FakeSensor().frames("idle", "idle", "idle"))
+    assert [own.codec.is_own(payload) for payload in own.retained.values()] == [True, True]
+    assert [own.codec.is_own(payload) for payload in other.retained.values()] == [False, False]

@@ -1,9 +1,11 @@
 """The service on a real broker, while all is well."""
 
 import json
+import time
 import urllib.error
 import urllib.request
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from brokers import free_port, wait_until
@@ -181,3 +183,16 @@ def test_watch_shows_the_fleet_and_purge_forgets_only_offline_devices(broker, se
         assert sum("gone" in message.topic and not message.payload for message in published) == 3
     snapshot = json.loads(cli("watch", "--broker", broker.url, "--json", "--seconds", 0.5).stdout)
     assert {name: device["status"] for name, device in snapshot["devices"].items()} == {"here": "no gateway"}
+
+
+def test_the_loop_pauses_after_a_small_batch_but_not_after_a_lone_frame(broker, serve, published, line, monkeypatch):
+    sensor, pauses = FakeSensor(), []
+    with serve(broker, serial=[line.link]):
+        clock = SimpleNamespace(time=time.time, monotonic=time.monotonic, sleep=pauses.append)
+        monkeypatch.setattr("bitfleet._gateway.service.time", clock)
+        for count in range(1, 4):
+            line.send("a", sensor.frame())
+            wait_for_payloads(published, "class", count)
+        assert not pauses
+        line.send("a", *sensor.frames(*["run"] * 10))
+        wait_until(lambda: pauses, "a pause")
