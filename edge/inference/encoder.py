@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bitfleet._edge.arrays import Codes, Features, Flags, Ints, Samples
+from bitfleet._edge.arrays import Codes, Features, Flags, Floats, Ints, Samples
 from bitfleet._edge.inference.blocks import Filters, Octaves
 from bitfleet._edge.inference.features import FrontEnd
 from bitfleet._edge.inference.hyperplanes import Hyperplanes
@@ -70,7 +70,7 @@ class Encoder:
     def quantise(self, windows: ArrayLike) -> tuple[Samples, Flags]:
         """Like `Signal.quantise`, but as on a device only the values that a filter bank takes can saturate a window."""
         signal, values = self.signal, self.signal.shaped(windows)
-        (samples, saturated), octaves = signal.quantise(values), self.front_end.config.block(Octaves)
+        (samples, saturated), octaves = signal.quantise(values), self._octaves
         if octaves.levels and saturated.any():
             taken = np.outer(np.isin(np.arange(signal.window), octaves.taken(signal.window)), octaves.streamed)
             saturated[saturated] = signal.quantise(np.where(taken, values[saturated], signal.offsets * signal.scales))[
@@ -81,7 +81,7 @@ class Encoder:
     def features(self, samples: Samples) -> Features:
         features = self.front_end.features(samples)
         if self.sensor_check is not None:
-            return self.sensor_check.appended(features, samples, self.front_end.config.block(Octaves))
+            return self.sensor_check.appended(features, samples, self._octaves)
         return features if self.landmarks is None else self.landmarks.distances(features)
 
     def codes(self, features: Features) -> Codes:
@@ -90,10 +90,9 @@ class Encoder:
         codes = self.hyperplanes.codes(features, self.code_bytes)
         if self.projections is not None:
             self.projections.write(features, codes, self.sign_bits)
-        if (check := self.sensor_check) is not None:
-            at, bit = divmod(self.bits - check.bits, 8)
-            shifted = np.minimum(features[:, -1].astype(np.uint16), check.max_fault) << bit
-            codes[:, at:] |= shifted.astype("<u2")[:, None].view(np.uint8)[:, : self.code_bytes - at]
+        if self.sensor_check is not None:
+            at, endings = self._fault_endings
+            codes[:, at:] |= endings.take(features[:, -1].astype(np.uint16), axis=0, mode="clip")
         return codes
 
     def faults(self, codes: Codes) -> Ints:
@@ -101,6 +100,36 @@ class Encoder:
         at, numbers = self._fault_numbers
         faults: Ints = numbers[codes[:, -1], codes[:, at]]
         return faults
+
+    def encode(self, windows: ArrayLike) -> tuple[Codes, Flags]:
+        """Encode windows that are in physical units. Returns their codes, and which of them saturated."""
+        values = self.signal.shaped(windows)
+        chunk_size = 32 * max(1, _CHUNK_VALUES // 32 // (values.shape[1] * values.shape[2] + 32))
+        if 0 < len(values) <= chunk_size:
+            return self._encode(values)
+        codes, saturated = np.empty((len(values), self.code_bytes), np.uint8), np.empty(len(values), np.bool_)
+
+        def encode_chunk(rows: slice) -> None:
+            codes[rows], saturated[rows] = self._encode(values[rows])
+
+        in_chunks(encode_chunk, len(values), chunk_size)
+        return codes, saturated
+
+    def _encode(self, values: Floats) -> tuple[Codes, Flags]:
+        samples, saturated = self.quantise(values)
+        return self.codes(self.features(samples)), saturated
+
+    @cached_property
+    def _octaves(self) -> Octaves:
+        return self.front_end.config.block(Octaves)
+
+    @cached_property
+    def _fault_endings(self) -> tuple[int, Codes]:
+        """The byte in which a fault number starts, and for each number the bits that it sets from there on."""
+        assert self.sensor_check
+        at, bit = divmod(self.bits - self.sensor_check.bits, 8)
+        words = np.arange(self.sensor_check.max_fault + 1, dtype="<u2") << bit  # a number spans one byte or two
+        return at, words[:, None].view(np.uint8)[:, : self.code_bytes - at].copy()
 
     @cached_property
     def _fault_numbers(self) -> tuple[int, Ints]:
@@ -110,16 +139,3 @@ class Encoder:
         at, bit = divmod(self.bits - check.bits, 8)
         numbers = np.minimum(np.arange(1 << 16) >> bit & (1 << check.bits) - 1, check.max_fault)
         return at, numbers.astype(np.int16).reshape(256, 256)
-
-    def encode(self, windows: ArrayLike) -> tuple[Codes, Flags]:
-        """Encode windows that are in physical units. Returns their codes, and which of them saturated."""
-        values = self.signal.shaped(windows)
-        codes, saturated = np.empty((len(values), self.code_bytes), np.uint8), np.empty(len(values), np.bool_)
-
-        def encode_chunk(rows: slice) -> None:
-            samples, saturated[rows] = self.quantise(values[rows])
-            codes[rows] = self.codes(self.features(samples))
-
-        chunk_size = 32 * max(1, _CHUNK_VALUES // 32 // (values.shape[1] * values.shape[2] + 32))
-        in_chunks(encode_chunk, len(values), chunk_size)
-        return codes, saturated
