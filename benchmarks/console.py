@@ -227,7 +227,7 @@ def time_page(console: ConsoleProcess, page: Page, name: str) -> list[str]:
     used_s = (cpu_s(console) - cpu_before) / ROUNDS
     for _ in range(ROUNDS):
         page.goto(str(console.api.base_url) + path, wait_until="commit")
-        ready = json.dumps(".lane" if len(paths) > 1 else "#toast")
+        ready = json.dumps(".plot .chosen" if len(paths) > 1 else "#toast")
         shown.append(page.wait_for_function(f"() => document.querySelector({ready}) && performance.now()").json_value())
     return [name, *map(duration, (statistics.median(served), max(served), used_s, statistics.median(shown) / 1000))]
 

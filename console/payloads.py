@@ -109,7 +109,7 @@ def shared_facts(fields: Fields) -> DeviceFacts:
 def _read_shared(serialised: bytes) -> DeviceFacts:
     facts = read_facts(orjson.loads(serialised))
     bounds = {
-        name: list(map(text, limits)) if name == "send" else [number(limits[0]), number(limits[1])]
+        name: [_setting(name, limit) for limit in (limits if name == "send" else (limits[0], limits[1]))]
         for name, limits in facts.bounds.items()
     }
     if link := facts.downlinks:
@@ -118,14 +118,16 @@ def _read_shared(serialised: bytes) -> DeviceFacts:
     return facts._replace(
         firmware=facts.firmware and text(facts.firmware),
         model_version=facts.model_version and text(facts.model_version),
-        settings=_read_settings(facts.settings),
-        wanted=_read_settings(facts.wanted),
+        settings={name: _setting(name, value) for name, value in facts.settings.items()},
+        wanted={name: _setting(name, value) for name, value in facts.wanted.items()},
         bounds=bounds,
     )
 
 
-def _read_settings(fields: Fields) -> Fields:
-    return {name: (text if name in ("send", "model_version") else number)(value) for name, value in fields.items()}
+def _setting(name: str, value: Any) -> str | float:
+    if name in ("send", "model_version"):
+        return text(value)
+    return number(value) if name == "period_s" else int(number(value))
 
 
 def status_fields(status: Status) -> Fields:

@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
 from bitfleet._console.config import Config
-from bitfleet._console.site import open_site
+from bitfleet._console.site import Site, open_site
 from bitfleet._console.store.database import Database
 from bitfleet._console.subscriber import Subscriber
 from bitfleet._console.upkeep import Upkeep
@@ -28,6 +28,8 @@ _STALLED_S = 60  # systemd's watchdog is fed only while the subscriber has ticke
 
 class Console:
     """The console service. `run` serves until `stop`, and `running` does so for the duration of a `with` block."""
+
+    site: Site  # while it runs
 
     def __init__(self, config: Config, broker: Broker | None = None) -> None:
         """`broker` takes the place of the one in the settings, and of any login in the environment."""
@@ -67,6 +69,7 @@ class Console:
         broker = self._broker or config.broker.resolve(Login.from_environment())
         stopping.clear()
         with open_site(config, time.time()) as site, closing(_listen(config)) as listener:
+            self.site = site
             self.url, logins = base_url(config, listener.getsockname()[1]), Logins(site.database)
             server, subscriber, upkeep = WebServer(site, logins), Subscriber(site, broker, self.online), Upkeep(site)
             self.first_link = None if logins.all() else self.link()

@@ -5,6 +5,7 @@ seglearn and rounded to 16 bits. Their licence is in watch_LICENSE.txt.
 """
 
 import filecmp
+import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -33,6 +34,7 @@ Say: TypeAlias = Callable[[str], object]
 Busy: TypeAlias = Callable[[str], AbstractContextManager[object]]
 """Gives the context in which a slow step runs."""
 
+_TRAINING_LOG = "train.log"
 _POLICY = Policy("compact", per_frame=8, period_s=2.0)
 # The user's credentials are for their own broker, so the demo's gateway must not inherit them.
 _NO_CREDENTIALS = {
@@ -49,7 +51,7 @@ def save_recordings(path: Path) -> None:
 
 
 @contextmanager
-def demo_services(training: Sequence[str], settings: str, say: Say, busy: Busy) -> Iterator[tuple[Path, Broker]]:
+def demo_services(options: Sequence[str], settings: str, say: Say, busy: Busy) -> Iterator[tuple[Path, Broker]]:
     """Train with these options, and run a broker and a gateway with these settings. Yields the model and the broker.
 
     Leaving the block stops both, and removes the folder that the model is in.
@@ -61,7 +63,7 @@ def demo_services(training: Sequence[str], settings: str, say: Say, busy: Busy) 
 
         say("Training on shoulder exercises recorded by smartwatches (Burns et al., 2018).")
         with busy("This takes up to a minute."):
-            _train(blob, training)
+            _train(blob, options)
         model = load(blob)
         signal = model.encoder.signal
         say(
@@ -89,14 +91,17 @@ def demo_fleet(devices: int, seconds: float, say: Say, busy: Busy) -> Iterator[L
             yield live_fleet
 
 
-def _train(blob: Path, options: Sequence[str]) -> None:
+def training(blob: Path, options: Sequence[str]) -> "AbstractContextManager[subprocess.Popen[bytes]]":
     """Train in a child process, which Ctrl-C can stop at once. In this process it would wait for numba to compile."""
-    log = blob.with_name("train.log")
     command = [*PYTHON, "-m", "bitfleet", "train", str(RECORDINGS), "-o", str(blob), *options]
+    return child_process(command, blob.with_name(_TRAINING_LOG))
+
+
+def _train(blob: Path, options: Sequence[str]) -> None:
     with ExitStack() as stack:
         if THREADS > 1:
             stack.enter_context(
                 child_process([*PYTHON, "-m", "bitfleet.demo.precompile"], blob.with_name("precompile.log"))
             )
-        if stack.enter_context(child_process(command, log)).wait():
-            raise BitfleetError(f"training failed: {log_tail(log)}")
+        if stack.enter_context(training(blob, options)).wait():
+            raise BitfleetError(f"training failed: {log_tail(blob.with_name(_TRAINING_LOG))}")

@@ -5,10 +5,11 @@ They are simulated. Each window is a real one from a person held out of training
 
 import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from bitfleet._edge.arrays import Codes
+from bitfleet._edge.arrays import Codes, Floats
 from bitfleet._edge.evaluation.dataset import Dataset
 from bitfleet._edge.inference.model import Model
 
@@ -17,28 +18,37 @@ HOUR_S, DAY_S = 3600, 86_400
 
 _ASKEW = "askew"
 _BOUT_WINDOWS = 25, 50
+_OVERLOAD = 50
 _TURNED_AXES = [1, 2, 0, 4, 5, 3]
 _UNFAMILIAR_SHARE = 0.3  # of the untaught and the askew windows, at most this share is replayed: the least familiar
 
 
-def repertoire(model: Model, data: Dataset) -> dict[str, Codes]:
-    """The codes of each exercise, and of a watch that is worn askew."""
+class Activity(NamedTuple):
+    windows: Floats
+    codes: Codes  # under the first model
+
+
+def repertoire(model: Model, data: Dataset) -> dict[str, Activity]:
+    """Each exercise, and a watch that is worn askew."""
     labels = np.asarray(data.labels)
-    codes = {str(label): model.encode(data.windows[labels == label]) for label in np.unique(labels)}
-    codes[_ASKEW] = model.encode(data.windows[labels == model.classes[0]][..., _TURNED_AXES])
+    windows = {str(label): data.windows[labels == label] for label in np.unique(labels)}
+    windows[_ASKEW] = data.windows[labels == model.classes[0]][..., _TURNED_AXES]
     for name in UNTAUGHT, _ASKEW:
-        novelty = np.asarray(model.novelty(codes[name]))
+        novelty = np.asarray(model.novelty(model.encode(windows[name])))
         count = np.clip(np.sum(novelty > 1), 1, math.ceil(_UNFAMILIAR_SHARE * len(novelty)))
-        codes[name] = codes[name][np.argsort(-novelty)[:count]]
-    return codes
+        windows[name] = windows[name][np.argsort(-novelty)[:count]]
+    return {name: Activity(each, model.encode(each)) for name, each in windows.items()}
 
 
 @dataclass
 class Wearer:
     name: str
-    codes: dict[str, Codes]
+    activities: dict[str, Activity]
     random: np.random.Generator
-    battery: float | None = None  # a watch on LoRaWAN reports it
+    battery: float
+    is_on_lorawan: bool
+    firmware: str | None
+    """None for firmware that sends no reports, and so needs a cable."""
     dies_at: float = math.inf
     saturates_at: float = math.inf
     special: list[tuple[float, float, str]] = field(default_factory=list)  # the start, end and activity of each
@@ -48,20 +58,34 @@ class Wearer:
         return next((name for start, end, name in self.special if start <= time < end), None)
 
     def code_at(self, time: float) -> bytes:
+        codes = self._activity_at(time).codes
+        return bytes(codes[self.random.integers(len(codes))])
+
+    def window_at(self, time: float) -> Floats:
+        window: Floats = self.random.choice(self._activity_at(time).windows)
+        return window if time < self.saturates_at else window * _OVERLOAD
+
+    def _activity_at(self, time: float) -> Activity:
         if not self._routine:
-            known = [name for name in self.codes if name not in (UNTAUGHT, _ASKEW)]
+            known = [name for name in self.activities if name not in (UNTAUGHT, _ASKEW)]
             bouts = self.random.permutation(known), self.random.integers(*_BOUT_WINDOWS, len(known))
             self._routine = np.repeat(*bouts).tolist()
         routine = self._routine.pop()
-        activity = self.special_at(time) or routine
-        return bytes(self.codes[activity][self.random.integers(len(self.codes[activity]))])
+        return self.activities[self.special_at(time) or routine]
 
 
-def wearers(count: int, codes: dict[str, Codes], now: float, midnight: float) -> list[Wearer]:
+def wearers(count: int, activities: dict[str, Activity], now: float, midnight: float) -> list[Wearer]:
     """A fleet in which each kind of trouble has a device. In a small fleet, a device has several."""
     random = np.random.default_rng(0)
     fleet = [
-        Wearer(f"watch-{number + 1:0{len(str(count))}}", codes, random, random.uniform(45, 100) if number % 3 else None)
+        Wearer(
+            f"watch-{number + 1:0{len(str(count))}}",
+            activities,
+            random,
+            battery=random.uniform(45, 100),
+            is_on_lorawan=number % 3 > 0,
+            firmware=None if number % 13 == 4 else "1.3.2" if number % 5 == 3 else "1.4.0",
+        )
         for number in range(count)
     ]
     learners, (dead, flat, saturated, askew, idle) = (
@@ -72,6 +96,6 @@ def wearers(count: int, codes: dict[str, Codes], now: float, midnight: float) ->
         learner.special += [(start, start + HOUR_S / 2, UNTAUGHT) for start in starts]
     learners[0].special.append((now - HOUR_S / 4, math.inf, UNTAUGHT))
     askew.special.append((now - 3 * HOUR_S, math.inf, _ASKEW))
-    idle.special.append((midnight - 17 * HOUR_S, midnight - 6 * HOUR_S, next(iter(codes))))
+    idle.special.append((midnight - 17 * HOUR_S, midnight - 6 * HOUR_S, next(iter(activities))))
     dead.dies_at, dead.battery, flat.battery, saturated.saturates_at = now - 5 * HOUR_S, 1, 14, now - HOUR_S
     return fleet

@@ -61,7 +61,7 @@ def draft(site: Site, kind: OrderKind, pattern: str, wanted: dict[str, Any], now
         image_bytes = version["encoder_bytes" if wanted.get("encoder_only") else "image_bytes"]
     qualifier = site.orders.qualifier_of(pattern)
     with site.lock:
-        others = [placed.order for placed in site.orders.newest_first()[:1]]
+        others = [placed.order for placed in site.orders.newest_first() if placed.qualifier == qualifier]
     order = new_order(kind, pattern.removeprefix(qualifier), wanted, now, others)
     if not (devices := matching(site, pattern)):
         raise BitfleetError(f"no device matches {pattern}; give a name, or a pattern such as cow-*")

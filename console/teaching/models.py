@@ -86,9 +86,8 @@ class Models:
     def upload(self, name: str, data: bytes) -> str:
         """Keep a model that may be rolled out under this name, in place of an earlier upload. Returns its version."""
         self._file(name)
-        self._acquire()
-        with self._working() as folder:
-            (file := folder / "upload.bfm").write_bytes(data)
+        with tempfile.TemporaryDirectory(prefix="bitfleet-") as folder:
+            (file := Path(folder, "upload.bfm")).write_bytes(data)
             try:
                 (fields,) = self._children.run("bitfleet", "models", "--json", file)["versions"]
             except BitfleetError as error:
@@ -106,10 +105,11 @@ class Models:
         return [each for each in uploaded if each["version"] not in (kept["version"] for kept in versions)] + versions
 
     def staged(self, name: str, version: str) -> tuple[dict[str, Any], str | None]:
-        """One of `choices`, and the version that it would replace in the model's file."""
+        """One of `choices`, and the newest of the other versions in the folder, which a reversal goes back to."""
         if not (found := [each for each in self.choices(name) if each["version"] == version]):
             raise NotFoundError(f"the model {name} has no version {version}")
-        return found[0], None if (live := self.live_version(name)) == version else live
+        others = (each["version"] for each in self._file(name).versions if each["version"] != version)
+        return found[0], next(others, None)
 
     def untaught(self, name: str) -> list[Any]:
         """The annotations that the live version can learn from and has not: each one's id, series, label and count."""

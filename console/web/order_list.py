@@ -1,7 +1,6 @@
 """Orders and their progress as plain values, for the pages and the API. docs/console-reference.md has their keys."""
 
 from collections import Counter
-from dataclasses import asdict
 from fnmatch import fnmatchcase
 from itertools import islice
 from typing import Any
@@ -64,7 +63,7 @@ def _summary(placed: Placed, progress: Progress) -> dict[str, Any]:
         "id": order.id,
         "kind": order.kind,
         "devices": placed.qualifier + order.devices,
-        "wanted": asdict(getattr(order, order.kind)),
+        "wanted": vars(order.wanted),
         "created": order.created,
         "changed": order.changed,
         "state": progress.state,
