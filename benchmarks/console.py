@@ -43,7 +43,7 @@ from models import random_model  # noqa: E402
 DEVICES, FLEET, RESULTS = 1000, 10_000, 300_000
 LABELS = "graze", "walk", "rest", "ruminate", "drink", "stand"
 CODE_BYTES, STATE_WINDOWS, WEEK_WINDOWS = 16, 15, 7 * 1440
-ROUNDS, SAMPLES, PAGE_DEVICES = 9, 10_000, 100
+ROUNDS, SAMPLES, PAGE_DEVICES = 9, 10_000, 200
 ROLLOUT = Order("0000000b", "*", 1, 1, rollout=WantedModel("m", "9c1e77b2"))
 SETTINGS = Order("0000000c", "*", 2, 2, settings=WantedSettings(period_s=600))
 RANDOM = np.random.default_rng(0)

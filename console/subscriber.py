@@ -45,8 +45,11 @@ class _OrderingSession(Session):
             outgoing.is_sent = True
 
     def on_publish(self, _client: Client, _userdata: object, mid: int, reason: ReasonCode, _properties: object) -> None:
-        if (outgoing := self._sent.pop(mid, None)) and reason.is_failure:
-            outgoing.refuse(f"refused the order ({reason})")
+        if outgoing := self._sent.pop(mid, None):
+            if reason.is_failure:
+                outgoing.refuse(f"refused the order ({reason})")
+            elif self._use_mqtt_5:  # MQTT 3.1.1 acknowledges a refused message too
+                outgoing.settle(None)
 
 
 class Subscriber:

@@ -52,7 +52,9 @@ def demo_console(devices: int, listen: str, say: Say, busy: Busy) -> Iterator[tu
             _simulate_past(site, served, fleet, now)
         learner = next(wearer.name for wearer in fleet if wearer.special_at(now) == UNTAUGHT)
         say(f"{learner} is doing an exercise that the model was not taught: the {UNTAUGHT}.")
-        say("Find its group under Episodes, fetch its samples, label it, and teach it. Its page also changes its settings.")
+        say(
+            "Find its group under Episodes, fetch its samples, label it, and teach it. Change its settings on its page."
+        )
         console = stack.enter_context(Console(config, broker).running())
         watches = stack.enter_context(worn_watches(fleet, model, broker))
         retrained = blob.with_name(".retrained.bfm")  # hidden from the gateway, which serves this folder

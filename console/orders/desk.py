@@ -6,7 +6,8 @@ Nothing here is stored, since the broker retains it all. Callers hold `Writes.lo
 import math
 import threading
 from collections.abc import Mapping
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, InvalidStateError, wait
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -33,7 +34,7 @@ class Placed(NamedTuple):
 
 @dataclass(eq=False)
 class Outgoing:
-    """An order on its way to the broker. `error` becomes None once the broker has sent the order back."""
+    """An order on its way to the broker. `error` becomes None once the broker is known to have it."""
 
     topic: str
     payload: bytes
@@ -41,7 +42,8 @@ class Outgoing:
     error: Future[str | None] = field(default_factory=Future)
 
     def settle(self, error: str | None) -> None:
-        if not self.error.done():
+        """The first outcome holds."""
+        with suppress(InvalidStateError):
             self.error.set_result(error)
 
     def refuse(self, how: str) -> None:
@@ -106,6 +108,7 @@ class OrderDesk:
         wait([outgoing.error], _ANSWER_S)
         with self._lock:
             self.outbox.remove(outgoing)
-            outgoing.refuse(f"has not passed the order on in {_ANSWER_S} s")  # unless it has been settled
-        if error := outgoing.error.result():
-            raise BrokerError(error)
+            outgoing.refuse(f"has not passed the order on in {_ANSWER_S} s")
+            if error := outgoing.error.result():
+                raise BrokerError(error)
+            self.receive(outgoing.topic, outgoing.payload)  # the broker's copy may be behind a backlog

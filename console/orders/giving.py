@@ -9,8 +9,10 @@ from bitfleet._edge.link.orders import OrderState
 
 
 def give(site: Site, placed: Placed, now: float) -> None:
+    if (rollout := placed.order.rollout) and rollout.version != site.models.live_version(rollout.model):
+        site.models.check_replaceable()
     site.orders.give(placed)
-    if rollout := placed.order.rollout:
+    if rollout:
         try:
             site.models.make_live(rollout.model, rollout.version)
         except BitfleetError:

@@ -3,6 +3,7 @@
 A candidate or an upload stays in the store until it is made live, so no gateway can load it, and it publishes nothing.
 """
 
+import os
 import tempfile
 import threading
 import time
@@ -24,6 +25,7 @@ from bitfleet._console.teaching.progress import OPENING, Progress
 from bitfleet._edge.errors import BitfleetError
 
 _WORKER = "bitfleet._console.teaching.worker"
+_BUSY = "a model is being taught or replaced; wait until that has finished"
 
 
 @dataclass
@@ -143,6 +145,13 @@ class Models:
         with self._database.writing() as connection:
             connection.execute(delete(candidates).where(_is_candidate(name)))
 
+    def check_replaceable(self) -> None:
+        """Raise the errors that `make_live` is most likely to."""
+        if self._busy.locked():
+            raise BitfleetError(_BUSY)
+        if self.folder and not os.access(self.folder, os.W_OK):
+            raise BitfleetError(f"the console may not write to its folder of models, {self.folder}")
+
     def make_live(self, name: str, version: str) -> None:
         """Put the candidate, the upload or an earlier version in the model's file. What it replaces is kept."""
         self.refresh()
@@ -200,7 +209,7 @@ class Models:
 
     def _acquire(self) -> None:
         if not self._busy.acquire(blocking=False):
-            raise BitfleetError("a model is being taught or replaced; wait until that has finished")
+            raise BitfleetError(_BUSY)
 
     @contextmanager
     def _working(self) -> Iterator[Path]:

@@ -68,6 +68,7 @@ def _summary(placed: Placed, progress: Progress) -> dict[str, Any]:
         "changed": order.changed,
         "state": progress.state,
         "reason": progress.reason,
+        "gateways": progress.gateways,
         "counts": progress.counts,
         "downlinks": progress.downlinks,
     }

@@ -201,7 +201,7 @@ def test_from_settings_and_samples_to_a_halted_rollout_on_a_phone(serve, visit):
 
 def test_a_link_for_a_viewer_shows_no_controls_and_stops_when_it_is_revoked(serve, visit):
     console = serve()
-    console.gateway.status("cow", minutes_ago(0), "offline")
+    console.gateway.status("cow", minutes_ago(0), "offline", **REPORTED)
     admin = visit(console.first_link)
     go_to(admin, "Access")
     admin.get_by_label("Who or what is it for?").fill("The vet")
@@ -213,6 +213,9 @@ def test_a_link_for_a_viewer_shows_no_controls_and_stops_when_it_is_revoked(serv
     go_to(viewer, "Alarms")
     expect(viewer.get_by_text("It has stopped sending")).to_be_visible()
     expect(viewer.get_by_role("button")).to_have_count(0)
+    viewer.goto(f"{console.url}/device?device=cow")
+    expect(viewer.locator("#reach")).to_contain_text("1.4.0")
+    expect(viewer.locator("#reach button")).to_have_count(0)
     admin.get_by_role("button", name="Revoke").click()
     expect(viewer.get_by_role("heading", name="Sign in")).to_be_visible()
     admin.get_by_role("button", name="Sign out").click()
@@ -220,7 +223,7 @@ def test_a_link_for_a_viewer_shows_no_controls_and_stops_when_it_is_revoked(serv
 
 
 @pytest.mark.slow
-def test_in_the_demo_every_page_has_something_and_the_untaught_exercise_can_be_taught(visit, tmp_path):
+def test_in_the_demo_every_page_has_something_and_teaching_and_all_three_orders_can_be_tried(visit, tmp_path):
     command = [sys.executable, "-m", "bitfleet", "demo", "--console", "--devices", "20", "--json"]
     environment = os.environ | {"TMPDIR": str(tmp_path), "BITFLEET_CA_FILE": "meant-for-another-broker.pem"}
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as demo:
@@ -235,7 +238,8 @@ def test_in_the_demo_every_page_has_something_and_the_untaught_exercise_can_be_t
             expect(page.get_by_text("its history is simulated")).to_be_visible()
             go_to(page, "Episodes")
             group = page.locator(".group", has_text="watch-03").first
-            expect(group.get_by_role("heading")).to_contain_text("on 3 devices")
+            expect(group).to_contain_text("watch-16")
+            group.get_by_role("button", name="Fetch samples").click()
             group.get_by_label("What was it doing?").fill("pendulum")
             page.keyboard.press("Enter")
             page.get_by_role("link", name="Teach from these").click()
@@ -250,6 +254,22 @@ def test_in_the_demo_every_page_has_something_and_the_untaught_exercise_can_be_t
             go_to(page, "Models")
             page.get_by_role("button", name="Go back to this").click()
             expect(page.get_by_role("button", name="Teach")).to_be_visible()
+
+            go_to(page, "Samples")
+            expect(page.locator(".traces .chip").first).to_have_text("pendulum")
+            page.goto(page.url.replace("/samples", "/device?device=watch-03"))
+            page.get_by_text("Change its settings").click()
+            page.get_by_label("Period, in seconds").fill("1")
+            page.keyboard.press("Enter")
+            expect(page.locator("#orders li").first).to_have_text("Period 1 s Updated")
+            go_to(page, "Updates")
+            page.get_by_role("link", name="Roll out a model").click()
+            expect(page.get_by_role("combobox")).to_contain_text("uploaded", timeout=120_000)
+            page.reload()
+            page.get_by_label("Devices: a name").fill("watch-03")
+            expect(page.locator("#cost dd").first).to_have_text("1")
+            page.get_by_role("button", name="Start the rollout").click()
+            expect(page.locator("#progress")).to_contain_text("Updated 1")
         finally:
             demo.send_signal(signal.SIGINT)
     assert (demo.returncode, list(tmp_path.iterdir())) == (0, [])
