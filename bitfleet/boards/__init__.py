@@ -105,6 +105,8 @@ def check_samples(model: Model, samples: BoardSamples, given: BoardKeywords) -> 
     options = mended.keywords(signal, with_scale=samples.is_whole)
     if "sensor_scale" in options and not samples.is_whole:
         findings.append(wording.not_counts())
+    if samples.counts_of:
+        findings.append(wording.maybe_converted())
     return SensorCheck(tuple(findings), options)
 
 

@@ -212,6 +212,15 @@ class Wording:
         )
         return Finding("recording", "ok", text)
 
+    @staticmethod
+    def maybe_converted() -> Finding:
+        text = (
+            "if `bitfleet sample` fetched it, the firmware had already applied its --sensor-scale and --axes; then "
+            "keep that scale in place of the one below, correct it only as a fault above says, and apply any --axes "
+            "below after the firmware's own"
+        )
+        return Finding("recording", "ok", text)
+
 
 def _either(maps: Sequence[str]) -> str:
     return " or ".join(maps[:3]) + (f" or {len(maps) - 3} more" if len(maps) > 3 else "")

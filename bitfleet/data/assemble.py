@@ -47,6 +47,7 @@ class DatasetBuilder:
         self._group_names = subjects(sources, log)
         if self._labelled and not len(self._label_names):
             raise NoLabelsError(f"{sources[0].path}: no row has a label in {log.label}; choose with --label")
+        self._ready_window = windows.unroll_among_signals(sources)
         if len(shapes := {source.values.shape[1:]: source.path for source in sources}) > 1:
             raise BitfleetError(
                 "the files' windows differ: " + listed([f"{shape} in {path}" for shape, path in shapes.items()])
@@ -64,7 +65,7 @@ class DatasetBuilder:
             return self._signal.window > 1
         if options.window is not None:
             return str(options.window).strip() != "1"
-        if first.continuous or options.rate or options.resample:
+        if self._ready_window or first.continuous or options.rate or options.resample:
             return True
         if not first.is_table or first.values.shape[1] > MAX_CHANNELS:
             return False
@@ -104,7 +105,7 @@ class DatasetBuilder:
                 segments = [replace(segment, samples=segment.samples[:, ~is_id]) for segment in segments]
         if options.resample:
             segments = windows.resample_segments(segments, rate_hz)
-        if window := self._window(rate_hz):
+        if window := self._window(rate_hz) or (0 if options.resample else self._ready_window):
             hop = self._signal.hop if self._signal else max(window // 2, 1)
         else:
             window, hop = windows.choose_window(segments, rate_hz)

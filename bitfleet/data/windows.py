@@ -10,7 +10,7 @@ import numpy as np
 
 from bitfleet._edge.arrays import Floats, Ints
 from bitfleet._edge.inference.signal import MAX_SAMPLES
-from bitfleet.data.source import MISSING, Source, check_size
+from bitfleet.data.source import MISSING, Categorical, Source, check_size
 
 _DEFAULT_WINDOW_S = 2.56
 _MIN_WINDOW = 4
@@ -34,6 +34,24 @@ class Segment:
     def continues(self) -> bool:
         """Whether it follows the end of the file before without a gap."""
         return self.source.continues and self.start == 0
+
+
+def unroll_among_signals(sources: list[Source]) -> int:
+    """If some sources hold signals and others whole windows, make each window a short recording of a signal.
+
+    Return the length of the shortest such window, or 0 if there is none.
+    """
+    windowed = [index for index, source in enumerate(sources) if source.values.ndim == 3]
+    if len(windowed) in (0, len(sources)):
+        return 0
+    shortest = min(sources[index].values.shape[1] for index in windowed)
+    for index in windowed:
+        count, length, channels = (values := sources[index].values).shape
+        rows = np.arange(count).repeat(length)
+        source = replace(sources[index], values=np.empty((count, 0), np.float32)).take(rows)
+        samples, recordings = values.reshape(-1, channels), Categorical.of(rows)
+        sources[index] = replace(source, values=samples, recordings=recordings, seconds=None, breaks=None, order=None)
+    return int(shortest)
 
 
 def split_segments(source: Source) -> list[Segment]:

@@ -268,6 +268,8 @@ def test_frames_with_the_models_id_may_be_in_its_counts_or_the_sensors(model, wo
     assert "samples at 104 Hz" in said(
         bitfleet.check_sensor(model, recorded({"a": signal.quantise(worn)[0]}, frame_id, 104)), "fault"
     )
+    fetched = bitfleet.check_sensor(model, recorded({"a": signal.quantise(turned(worn))[0]}, frame_id))
+    assert (fetched.options["axes"], "keep that scale" in said(fetched, "ok")) == (TURNED, True)
     path = recorded({"a": worn * np.repeat([256, 16], 3)}, frame_id)
     options = bitfleet.check_sensor(model, path).options
     assert numbers(options["sensor_scale"]) == pytest.approx(np.repeat([1 / 256, 1 / 16], 3), rel=0.4)

@@ -85,6 +85,16 @@ def test_a_models_raw_frames_come_back_in_its_units(model, seen, tmp_path):
     assert data.channels == seen.channels
 
 
+@pytest.mark.parametrize("step", [1, -1])
+def test_raw_windows_are_read_beside_a_continuous_log_and_none_spans_two_of_them(model, seen, tmp_path, step):
+    raw = save(tmp_path / "r.bfr", [model, *received_from("d", raw_frames(model, seen.windows[:3]))], "new")
+    rows = "".join(f"{','.join(map(str, sample))},old\n" for sample in np.concatenate(seen.windows[3:7]))
+    (log := tmp_path / "log.csv").write_text(f"{','.join(seen.channels)},label\n{rows}")
+    data = read_training([log, raw][::step])
+    assert data.windows[data.labels == "new"] == pytest.approx(seen.windows[:3], abs=0.01)
+    assert data.windows[data.labels == "old"][::2] == pytest.approx(seen.windows[3:7])
+
+
 @pytest.mark.parametrize(("signal_number", "status"), [(signal.SIGTERM, 0), (signal.SIGKILL, -9)])
 def test_a_recorder_that_is_stopped_keeps_its_frames(broker, model, tmp_path, signal_number, status):
     path, frames = tmp_path / "r.bfr", frames_of(model, model.exemplars.codes[:3])
