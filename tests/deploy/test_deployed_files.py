@@ -68,7 +68,7 @@ def test_the_consoles_container_keeps_its_store_and_is_published_on_loopback_onl
     config, console = ConsoleConfig.read(DEPLOY / "container" / "console.toml"), SERVICES["console"]
     assert f"console:{Path(config.store).parent}" in console["volumes"]
     assert console["ports"] == [f"{config.url.removeprefix('http://')}:{config.address()[1]}"]
-    assert config.broker.url in SERVICES["gateway"]["command"]
+    assert ",".join(config.broker.url) in SERVICES["gateway"]["command"]
     links = [path.name for path in (PROJECT / "bitfleet").iterdir() if path.is_symlink()]
     assert all(f"COPY {link[1:]} " in (DEPLOY / "container" / "Dockerfile").read_text() for link in links)
 
