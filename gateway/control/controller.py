@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from bitfleet._edge.errors import FrameError
-from bitfleet._edge.link.description import Description, Limits
+from bitfleet._edge.link.description import Description
 from bitfleet._edge.link.downlinks import Cancel, Confirm, Describe, pack_downlink
 from bitfleet._edge.link.order_cost import NO_REPORTS
 from bitfleet._edge.link.progress import pack_sample
@@ -38,7 +38,6 @@ from bitfleet._gateway.traffic import Downlink, RadioPath, SerialPath, Uplink
 _MAX_DESCRIBES = 10
 _ASKING_FRAMES, _MIN_ASKING_S = 4, 5  # how long like devices leave it to one of them to describe their board
 _HOUSEKEEPING_S = 600
-_DEFAULT_LIMITS = Limits()
 
 
 class _Choice(NamedTuple):
@@ -301,17 +300,22 @@ class Controller:
             for job in self.jobs.by_id.values():
                 if job.has(name) and job.entry(name).state == "pending":
                     job.note_frames(device, reporter.report, len(frames), readable=readable)
-        if reporter.outstanding:  # an upload shows that it has heard
-            reporter.outstanding.frames = 0 if is_upload(last.payload) else reporter.outstanding.frames + len(frames)
+        if outstanding := reporter.outstanding:  # an upload shows that it has heard
+            outstanding.frames = 0 if is_upload(last.payload) else outstanding.frames + len(frames)
         is_listening = last.path is not None or (last.link.via == "mqtt" and not (last.spooled or last.time_uncertain))
         if is_listening:
             reporter.path, reporter.restored_link = last.path, None
-        choice = self._review(device, now)
+        may_send = is_listening and not (device.other_gateway and device.other_gateway.takes_over)
         if self.budget.is_queued(name):  # the server has not said that it sent the last one, so it may be doing so now
             self.budget.mark_sent(name, now)
-            if reporter.outstanding:
-                reporter.outstanding.sent_at = now
-        elif choice and is_listening and not (device.other_gateway and device.other_gateway.takes_over):
+            may_send = False
+            if outstanding:
+                outstanding.sent_at = now
+        elif outstanding and not pacing.may_repeat(outstanding, reporter, self.reports.boards.of(reporter), now):
+            if len(frames) == len(uplinks):
+                return  # nothing can be sent, and these frames are no answer
+            may_send = False
+        if (choice := self._review(device, now)) and may_send:
             self._send(device, reporter, choice, now)
 
     def _send(self, device: TrackedDevice, reporter: Reporter, choice: _Choice, now: float) -> None:
@@ -319,8 +323,6 @@ class Controller:
         assert report
         assert step.command
         if outstanding := reporter.outstanding:
-            if not pacing.may_repeat(outstanding, reporter, subject.board.limits if subject else _DEFAULT_LIMITS, now):
-                return
             pacing.note_failure(reporter, refused=False)
         if job and subject:
             job.note_sent(subject, step.command)

@@ -35,7 +35,8 @@ def link_of(reporter: Reporter, board: Description | None) -> Downlinks:
     return Downlinks(size, path.per_day, path.radio_gateway, duty_s)
 
 
-def may_repeat(outstanding: Outstanding, reporter: Reporter, limits: Limits, now: float) -> bool:
+def may_repeat(outstanding: Outstanding, reporter: Reporter, board: Description | None, now: float) -> bool:
+    limits = board.limits if board else Limits()
     waited_s, patience = now - outstanding.sent_at, 1 << min(outstanding.repeats, _MAX_DOUBLINGS)
     if waited_s < 0:  # the clock was set back
         return True

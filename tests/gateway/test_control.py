@@ -1,6 +1,8 @@
 """Reports, settings and samples, with the real controller and the Python updater in virtual time."""
 
+import io
 import json
+import re
 import zlib
 from dataclasses import replace
 
@@ -8,14 +10,22 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from jinja2 import Template
+from rich.console import Console
+from rigs import FakeSensor
 from virtual_air import START, Air, Radio, model_of_size, version, window_of
 
 from bitfleet._edge.link.description import Limits
 from bitfleet._edge.link.frames import parse_frame, read_raw
 from bitfleet._edge.link.orders import pack_order
 from bitfleet._firmware_sim.updater import python_board
+from bitfleet._gateway.config import Config, OutputSettings
 from bitfleet._gateway.control.reporter import Boards, Reporter
+from bitfleet._gateway.outputs.messages import MessageCodec
+from bitfleet._gateway.routing.records import DeviceRemoved
 from bitfleet._gateway.traffic import LinkInfo, Uplink
+from bitfleet._gateway.view import FleetView
+from bitfleet.cli.watch_table import watch_table
 
 MODEL = model_of_size(1)
 DAY = 86_400
@@ -34,6 +44,40 @@ def test_reports_reach_the_status_and_survive_a_restart_with_nothing_on_disk():
     air.tick()
     assert air.status("d0").items() >= expected.items()
     assert (air.disk, air.aired) == ({}, [])
+
+
+def test_watch_and_home_assistant_show_what_a_device_reports():
+    air = Air(MODEL)
+    air.add()[0].updater.battery = 87
+    air.run(30)
+    air.route([Uplink("flashed", FakeSensor(MODEL).frame(), air.now, LinkInfo("mqtt"))])
+    view, screen = FleetView(air.config.topics), Console(file=io.StringIO(), width=200)
+    for message in air.retained.items():
+        view.update(*message)
+    screen.print(watch_table(view, air.now, 20))
+    assert re.search(rf"87% +1\.0 +{version(MODEL)}.*needs a cable", screen.file.getvalue(), re.S)
+    codec, table = MessageCodec(Config(output=OutputSettings(home_assistant=True)), air.event_log), air.router.table
+    status = table.report_status(table.devices["d0"], air.now)
+    configs = [
+        json.loads(message.payload) for message in codec.serialise([status, status]) if "config" in message.topic
+    ]
+    values = [Template(config["value_template"]).render(value_json=air.status("d0")) for config in configs]
+    assert values == ["87", "1.0", version(MODEL)]
+    assert [message.payload for message in codec.serialise([DeviceRemoved("d0")])] == [b""] * 4
+
+
+def test_a_standby_sends_nothing_and_carries_on_from_its_partners_progress():
+    air = Air(MODEL)
+    air.add(limits=Limits(sample_bytes=160))
+    order = air.give("samples", windows=4)
+    air.run(60, lambda: air.samples())
+    air.config, air.disk = Config(id="standby", failover=("g", "standby")), {}
+    air.start_gateway()
+    air.run(400)
+    assert len(air.aired) == 2
+    air.control.set_active(True)
+    assert air.finish(order).downlinks == len(air.aired) == 3
+    assert len(air.samples()) == 4
 
 
 def test_a_gateway_that_starts_later_asks_one_of_many_like_devices_for_its_description():

@@ -160,6 +160,22 @@ def test_an_order_waits_for_a_gateway_that_starts_later_and_for_devices_that_app
         assert command("orders", refused["order"], "--cancel")["state"] == "cancelled"
 
 
+def test_gateways_that_share_a_fleet_each_serve_their_own_devices_and_halt_together(broker, serve, roll_out, published):
+    with (
+        serve(broker, 'devices = ["d0"]', gateway_id="north"),
+        serve(broker, 'devices = ["d[12]"]', gateway_id="south"),
+        on_mqtt(broker, 3) as nodes,
+    ):
+        nodes[0].saturates = lambda model: version(model) != version(OLD)
+        wait_for_payloads(published, "status", 3, firmware="1.0", frames=1)
+        halted = roll_out("--wait", 60, status=1)
+        assert (halted["state"], "the canary 'd0' failed" in halted["reason"]) == ("halted", True)
+        nodes[0].saturates = lambda model: False
+        wait_until(lambda: version(nodes[0].updater.model) == version(OLD))
+        resumed = roll_out("--wait", 60)
+        assert (resumed["order"], resumed["updated"]) == (halted["order"], 3)
+
+
 def test_samples_are_saved_as_a_recording_in_the_models_units(broker, serve, command, tmp_path, published, roll_out):
     with serve(broker), on_mqtt(broker, 3):
         wait_for_payloads(published, "status", 3, firmware="1.0")
