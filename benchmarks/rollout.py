@@ -94,7 +94,7 @@ def in_a_large_fleet() -> None:
     for _ in range(2):  # the description, and then the report
         fleet.exchange(reports=True)
     snapshot = tracemalloc.take_snapshot().filter_traces(
-        [tracemalloc.Filter(True, f"*/{name}") for name in ("control/*", "reports.py", "downlinks.py")]
+        [tracemalloc.Filter(True, f"*/{name}") for name in ("_gateway/control/*", "reports.py", "downlinks.py")]
     )
     tracemalloc.stop()
     rows.append(fleet.row("All have reported"))

@@ -39,9 +39,12 @@ class _RecorderSubscription(FrameSubscription):
         self.samples: list[Sample] = []
 
     def on_messages(self, messages: list[ReceivedMessage]) -> None:
-        super().on_messages([message for message in messages if not self._topics.parse_sample(message.topic)])
+        super().on_messages(messages)
         live = (read_sample(self._topics, message.topic, message.payload) for message in messages if not message.retain)
         self.samples += filter(None, live)
+
+    def intercept(self, topic: str, payload: bytes) -> bool:
+        return super().intercept(topic, payload) or self._topics.parse_sample(topic) is not None
 
 
 class _QuietEventLog(EventLog):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from bitfleet._edge.errors import FrameError
 from bitfleet._edge.link.description import Description, parse_description
 from bitfleet._edge.link.device_facts import Downlinks
 from bitfleet._edge.link.downlinks import Command
@@ -11,6 +12,7 @@ from bitfleet._edge.link.uploads import UploadFragment, UploadJoiner
 from bitfleet._gateway.traffic import ReturnPath
 
 _MAX_SHARED_BOARDS = 1000
+_MAX_GAP_BYTES = 2048  # so that a few bytes cannot make the gateway set much memory aside
 
 
 @dataclass(slots=True)
@@ -62,6 +64,8 @@ class Reporter:
     def join_description(self, fragment: UploadFragment) -> bytes | None:
         if not self._description_parts or self._description_parts.tag != fragment.tag:
             self._description_parts = UploadJoiner(fragment.tag)
+        if fragment.offset > self._description_parts.received + _MAX_GAP_BYTES:
+            raise FrameError("a fragment of its description lies far beyond the others")
         if content := self._description_parts.add(fragment):
             self._description_parts = None
         return content

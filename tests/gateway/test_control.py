@@ -70,7 +70,7 @@ def test_a_standby_sends_nothing_and_carries_on_from_its_partners_progress():
     air = Air(MODEL)
     air.add(limits=Limits(sample_bytes=160))
     order = air.give("samples", windows=4)
-    air.run(60, lambda: air.samples())
+    air.run(60, air.samples)
     air.config, air.disk = Config(id="standby", failover=("g", "standby")), {}
     air.start_gateway()
     air.run(400)

@@ -160,6 +160,7 @@ def test_an_order_waits_for_a_gateway_that_starts_later_and_for_devices_that_app
         assert command("orders", refused["order"], "--cancel")["state"] == "cancelled"
 
 
+@pytest.mark.slow
 def test_gateways_that_share_a_fleet_each_serve_their_own_devices_and_halt_together(broker, serve, roll_out, published):
     with (
         serve(broker, 'devices = ["d0"]', gateway_id="north"),
@@ -240,6 +241,7 @@ def test_a_rollout_through_a_network_server_takes_six_downlinks(broker, serve, r
         assert (server.queued, len(server.sent["d0"]), gateway.event_log.incidents) == (6, 6, {})
 
 
+@pytest.mark.slow
 def test_the_allowance_is_kept_across_a_restart(broker, serve, roll_out, command):
     toml = '[[lorawan]]\nserver = "the-things-stack"\ndownlinks_per_day = 3'
 
