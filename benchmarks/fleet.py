@@ -74,14 +74,8 @@ def plan_rows(blob: Path) -> Iterator[list[object]]:
     """Time plans for fleets of several sizes, as commands."""
     for devices, link in (10, LINK), (500, LINK), (500, "lora-eu868-mix"), (500, "ble"), (50_000, LINK):
         needs = "--battery-days=730", "--fair-use", f"--devices={devices}", f"--link={link}"
-        output, seconds, peak_mb = run_command("plan", blob, RECORDINGS, "--json", *needs)
-        yield [
-            f"{devices:,}",
-            link,
-            f"{json.loads(output)['windows_per_day']:,.0f}",
-            f"{seconds:.1f} s",
-            f"{peak_mb:.0f} MB",
-        ]
+        _, seconds, peak_mb = run_command("plan", blob, RECORDINGS, *needs)
+        yield [f"{devices:,}", link, f"{seconds:.1f} s", f"{peak_mb:.0f} MB"]
 
 
 def feed_rows(model: Model) -> Iterator[list[object]]:
@@ -140,7 +134,7 @@ def main() -> None:
         save(small, blob := Path(folder, "watch.bfm"))
         header = ["Devices", "Hours", "Frames, all kinds", "Python", "Command", "Memory", "Delivered", "Pure ALOHA"]
         print_table(header, fleet_rows(blob))
-        print_table(["Devices", "Link", "Windows per day", "plan", "Memory"], plan_rows(blob))
+        print_table(["Devices", "Link", "plan", "Memory"], plan_rows(blob))
 
 
 if __name__ == "__main__":

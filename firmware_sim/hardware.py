@@ -1,4 +1,4 @@
-"""A device's hardware constants and its battery model. docs/fleets.md gives the source of each figure."""
+"""A device's hardware constants and its battery model. docs/energy.md gives the source of each figure."""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -38,7 +38,7 @@ class Load(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class RadioLink(Constants, ABC):
-    """The constants and timing that all links share. docs/fleets.md gives the source of each figure."""
+    """The constants and timing that all links share. docs/energy.md gives the source of each figure."""
 
     collides: ClassVar[bool]
     """True if devices transmit without sensing the channel (pure ALOHA), and false if they take turns."""
