@@ -27,6 +27,10 @@ def settings_of(schedule: SendSchedule) -> DeviceSettings:
     return DeviceSettings(round(1000 * (policy.period_s or 0)), policy.heartbeat_s, policy.per_frame, schedule.send)
 
 
+def downlink_limit(link: RadioLink) -> int:
+    return min(link.downlink_bytes, Limits.downlink_bytes)
+
+
 @lru_cache(maxsize=64)
 def board_of(schedule: SendSchedule, version: str = "") -> Description:
     """The description of a device that starts with this schedule. An error says why there can be no such device."""
@@ -36,7 +40,7 @@ def board_of(schedule: SendSchedule, version: str = "") -> Description:
     limits = replace(
         limits,
         uplink_bytes=min(link.payload_bytes, limits.uplink_bytes),
-        downlink_bytes=min(link.downlink_bytes, limits.downlink_bytes),
+        downlink_bytes=downlink_limit(link),
         retry_s=limits.retry_s if link.collides else _QUICK_RETRY_S,
     )
     fit.check_frames(schedule.model, settings_of(schedule), limits)

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from bitfleet._edge.link import order_cost
 from bitfleet._edge.link.description import Limits
 from bitfleet._edge.link.device_facts import DeviceFacts, Downlinks
-from bitfleet._edge.link.downlinks import HEADER_BYTES
+from bitfleet._edge.link.downlinks import HEADER_BYTES, transfer_downlinks
 from bitfleet._edge.link.orders import DEFAULT_CANARIES, Order, WantedModel
 from bitfleet._edge.link.regions import REGIONS
-from bitfleet._firmware_sim.firmware import report_sizes
+from bitfleet._firmware_sim.firmware import downlink_limit, report_sizes
 from bitfleet._firmware_sim.links import DAY_S, LoRaWANLink
 from bitfleet._firmware_sim.trace import Trace
 
@@ -45,17 +45,16 @@ def update_cost(groups: Sequence[tuple[Trace, int]], image_bytes: int) -> Update
     on_lorawan = [(trace.load, devices) for trace, devices in groups if trace.link.collides]
     downlinks = battery_days = airtime_s = deaf_s = lost_frames = 0.0
     for trace, devices in groups:
-        link, facts = trace.link, _facts(trace, 1)
-        assert facts.downlinks
-        alone = order_cost.estimate(_ROLLOUT, {"": facts}, sent_bytes)
-        heard, size = alone.downlinks * (1 - link.loss), HEADER_BYTES + math.ceil(sent_bytes / alone.downlinks)
-        reports = link.load(report_sizes(link)[-1:], 1).times(_reports(alone, link.loss))
-        downlinks += devices * alone.downlinks
+        link, heard = trace.link, transfer_downlinks(image_bytes, downlink_limit(trace.link))
+        size, count = HEADER_BYTES + math.ceil(image_bytes / heard), devices * heard / (1 - link.loss)
+        days_alone = order_cost.estimate(_ROLLOUT, {"": _facts(trace, 1)}, sent_bytes).days
+        reports = link.load(report_sizes(link)[-1:], 1).times(_reports(heard, days_alone, link.loss))
+        downlinks += count
         charge_mas = reports.current_ma + heard * link.downlink_mas(size)
         battery_days = max(battery_days, charge_mas / trace.battery.used_mas * trace.seconds / DAY_S)
         airtime_s = max(airtime_s, reports.airtime_share)
         if link.collides:
-            count, length_s = devices * alone.downlinks, link.downlink_airtime_s(size)
+            length_s = link.downlink_airtime_s(size)
             deaf_s += count * length_s
             lost_frames += count * sum(n * (load.busy_share + load.frames_per_s * length_s) for load, n in on_lorawan)
             overlaps = reports.frames_per_s * trace.load.busy_share + reports.busy_share * trace.load.frames_per_s
@@ -64,10 +63,10 @@ def update_cost(groups: Sequence[tuple[Trace, int]], image_bytes: int) -> Update
     return UpdateCost(image_bytes, round(downlinks), days, battery_days, airtime_s, deaf_s, round(lost_frames))
 
 
-def _reports(cost: order_cost.Cost, loss: float) -> float:
-    """A device reports until it is answered. While it waits for the next day's allowance, it backs off."""
-    backing_off = math.log2(Limits.report_s / Limits.retry_s) + DAY_S / Limits.report_s - 2
-    return cost.downlinks / (1 - loss) + int(cost.days) * backing_off
+def _reports(downlinks: int, days: float, loss: float) -> float:
+    """A device reports until an answer reaches it. It backs off while it waits for each new day, and after the end."""
+    doublings = math.log2(Limits.report_s / Limits.retry_s)
+    return downlinks / (1 - loss) ** 2 + (int(days) + 0.5) * doublings
 
 
 def _representatives(groups: Sequence[tuple[Trace, int]]) -> dict[str, DeviceFacts]:
@@ -81,7 +80,7 @@ def _representatives(groups: Sequence[tuple[Trace, int]]) -> dict[str, DeviceFac
 
 def _facts(trace: Trace, devices: float) -> DeviceFacts:
     link = trace.link
-    allowed = Downlinks(size := min(link.downlink_bytes, Limits.downlink_bytes))
+    allowed = Downlinks(size := downlink_limit(link))
     if isinstance(link, LoRaWANLink):
         duty_s = devices * REGIONS[link.region].duty_s(size, link.spreading_factor)
         allowed = Downlinks(size, link.downlinks_per_day or None, link.region, duty_s)

@@ -17,6 +17,7 @@ from bitfleet._edge.learn.incremental.exemplars import choose_exemplars
 from bitfleet._edge.link.envelope import Unwrapper
 from bitfleet._edge.link.frames import Frame, FrameKind, pack_frame, parse_frame
 from bitfleet._firmware_sim.scoreboard import Scoreboard
+from bitfleet.cli.live_view import summary
 from bitfleet.launch import running_gateway
 
 
@@ -36,6 +37,24 @@ def test_a_real_gateway_labels_every_kind_of_frame_from_a_live_fleet(model, brok
             run = cli("simulate", tmp_path / "m.bfm", tmp_path / "d.npz", *options, *fleet, "--send", send, "--json")
             result = json.loads(run.stdout)
             assert [result[name] for name in ("sent", "delivered", "classified", "accuracy")] == [20, 20, 20, 1]
+
+
+def test_a_rollout_reaches_a_live_fleet_and_the_summary_names_the_version(model, broker, tmp_path):
+    (folder := tmp_path / "models").mkdir()
+    save(model, folder / "m.bfm"), save(small_model(bits=24), tmp_path / "new.bfm")
+    orders = []
+
+    def tick(fleet):
+        if not orders:
+            orders.append(bitfleet.rollout(tmp_path / "new.bfm", name="m", models=folder, broker=broker.url))
+        if list(fleet.result().versions) == [bitfleet.models(folder)[0].version] and not fleet.result().on_trial:
+            raise KeyboardInterrupt
+
+    with running_gateway(["--model", folder, "--metrics", "off", "--broker", broker.url], tmp_path):
+        options = {"devices": 5, "period": 0.1, "seconds": 60}
+        result = bitfleet.simulate(model, recordings(model), broker=broker.url, tick=tick, **options)
+    assert f"They ended with 5 on {bitfleet.models(folder)[0].version}." in summary(result)
+    assert result.commands["confirm"] == 5
 
 
 def test_a_model_of_one_class_has_results_and_no_accuracy(model, broker, tmp_path):

@@ -5,10 +5,14 @@ from dataclasses import replace
 
 import pytest
 from fleets import recordings, saved, small_model
+from models import random_windows
+from virtual_air import Air, Radio, model_of_size
 
 import bitfleet
 from bitfleet._edge.blob import image, save
 from bitfleet._firmware_sim import medium
+from bitfleet._firmware_sim.firmware import report_load
+from bitfleet._edge.evaluation.dataset import Dataset
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +65,25 @@ def test_an_update_takes_longer_under_an_allowance_a_duty_cycle_or_loss(model, s
     assert large.deaf_s <= 0.01 * large.days * 86_400
     assert no_duty_cycle.days < large.days / 10
     assert large.lost_frames > large.deaf_s * 10_000 / 600
+
+
+def test_the_cost_of_an_update_agrees_with_the_gateways_own_scheduler():
+    (old, new), link, reports = (model_of_size(seed) for seed in (1, 2)), bitfleet.LINKS["lora-eu868-sf10"], []
+    air = Air(old, radio=Radio(10, per_day=10), loss=0.2, tick_s=600)
+    nodes = air.add(12, 3600)
+    air.run(43_200)
+    for node in nodes:
+        node.management_frame = lambda ms, send=node.management_frame: reports.append(frame := send(ms)) or frame
+    start = air.now
+    air.finish(air.roll_out(new), 10 * 86_400)
+    seconds = air.now - start
+    airtime_s = sum(link.airtime_s(len(frame)) for frame in reports if frame) / 12
+    options = {"link": link.name, "devices": 12, "period": 3600, "constants": {"loss": 0.2}}
+    cost = bitfleet.simulate(new, Dataset(random_windows(new, 20)), **options).update
+    assert cost.downlinks == pytest.approx(len(air.aired), rel=0.05)
+    assert cost.deaf_s == pytest.approx(sum(link.downlink_airtime_s(each.size) for each in air.aired), rel=0.05)
+    assert cost.days == pytest.approx(seconds / 86_400, rel=0.3)
+    assert cost.airtime_s == pytest.approx(airtime_s - report_load(link, 3600).airtime_share * seconds, rel=0.25)
 
 
 def test_an_update_that_the_devices_cannot_run_is_refused(simulate, tmp_path):
