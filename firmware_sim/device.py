@@ -25,6 +25,7 @@ from bitfleet._firmware_sim.policy import FRAME_KINDS, RESERVED_AGE_MS, Policy, 
 from bitfleet._firmware_sim.radio import QueuedFrame, Radio
 from bitfleet._firmware_sim.sample_buffer import SampleBuffer
 from bitfleet._firmware_sim.slots import Verifier
+from bitfleet._firmware_sim.storage import Storage
 
 
 class _MeasuredWindow(NamedTuple):
@@ -75,12 +76,13 @@ class Device:
         self._connection = uplink if isinstance(uplink, Connection) else None
         send = uplink.uplink if isinstance(uplink, Connection) else uplink
         self._radio = Radio(link, send, self.battery, self.dropped, self.clock_scale)
+        if not self._connection and (folder is not None or firmware or verify):
+            raise BitfleetError("folder, firmware and verify are for a device that takes downlinks; use connect(name)")
+        self._storage = Storage(folder, self._connection.name if self._connection else "")
         self.management: Management | None = None
         if self._connection:
-            name = self._connection.name
-            self.management = Management(name, self.schedule, self._radio, self.clock_scale, folder, firmware, verify)
-        elif folder or firmware or verify:
-            raise BitfleetError("folder, firmware and verify are for a device that takes downlinks; use connect(name)")
+            name, flash = self._connection.name, self._storage.flash
+            self.management = Management(name, self.schedule, self._radio, self.clock_scale, flash, firmware, verify)
         self._boot()
 
     @property
@@ -177,6 +179,7 @@ class Device:
                 self._switch(management, max(now_s, self._now_s))
 
     def _boot(self) -> None:
+        self._boots = self._storage.count_boot()
         if self.management:
             self.schedule = self.management.boot(self._now_s)
         reboots_per_s = self.hardware.reboots_per_day / 86_400
@@ -251,7 +254,7 @@ class Device:
             self._enqueue(windows[: len(windows) // 2], RESERVED_AGE_MS)
             self._enqueue(windows[len(windows) // 2 :], RESERVED_AGE_MS)
             return
-        frame = frame._replace(seq=self._seq, boot=self.reboots, saturated=any(window.saturated for window in windows))
+        frame = frame._replace(seq=self._seq, boot=self._boots, saturated=any(window.saturated for window in windows))
         numbers, ends_s = range(windows[0].number, windows[-1].number + 1), tuple(window.end_s for window in windows)
         self._radio.enqueue(QueuedFrame(frame, self.model, numbers, ends_s, self._now_s))
         self._seq += 1

@@ -1,10 +1,8 @@
-"""The firmware of an emulated device that takes downlinks: its limits, its flash, and what its settings mean."""
+"""The firmware of an emulated device that takes downlinks: its limits, its settings and its reports."""
 
 import math
 from dataclasses import replace
 from functools import lru_cache
-from pathlib import Path
-from urllib.parse import quote
 
 from bitfleet._edge.board import fit
 from bitfleet._edge.errors import BitfleetError
@@ -12,7 +10,6 @@ from bitfleet._edge.inference.model import Model
 from bitfleet._edge.link import reports
 from bitfleet._edge.link.description import MIN_PAYLOAD_BYTES, Description, Limits
 from bitfleet._edge.link.downlinks import DeviceSettings
-from bitfleet._firmware_sim.flash import FileFlash, Flash, MemoryFlash
 from bitfleet._firmware_sim.links import Load, RadioLink
 from bitfleet._firmware_sim.policy import Policy, SendSchedule, fitted_schedule
 from bitfleet._firmware_sim.updater import python_board
@@ -63,17 +60,6 @@ def schedule_for(model: Model, settings: DeviceSettings, link: RadioLink) -> Sen
     period_s = max(settings.period_ms, settings.per_frame) / 1000 if settings.period_ms else None
     policy = Policy(plain if is_plain else settings.send, settings.per_frame, period_s, settings.heartbeat_s)
     return fitted_schedule(model, policy, link)
-
-
-def open_flash(folder: str | Path | None, name: str) -> Flash:
-    """A device's own file in a folder, which is made if need be. With no folder, a flash in memory."""
-    if folder is None:
-        return MemoryFlash()
-    try:
-        Path(folder).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise BitfleetError(f"{folder}: cannot keep the device's model and settings there: {error.strerror}") from None
-    return FileFlash(Path(folder, f"{quote(name, safe='')}.flash"))
 
 
 def report_sizes(link: RadioLink) -> list[int]:

@@ -6,13 +6,13 @@ A report or an upload never delays a frame of windows, which on a thin link woul
 import math
 from collections import Counter
 from functools import partial
-from pathlib import Path
 
 from bitfleet._edge.arrays import Samples
 from bitfleet._edge.link.downlinks import command_type, is_downlink
 from bitfleet._edge.link.reports import Report
 from bitfleet._firmware_sim.connection import SentFrame
-from bitfleet._firmware_sim.firmware import MAX_UPLOAD_FRAME_BYTES, board_of, open_flash, schedule_for, settings_of
+from bitfleet._firmware_sim.firmware import MAX_UPLOAD_FRAME_BYTES, board_of, schedule_for, settings_of
+from bitfleet._firmware_sim.flash import Flash
 from bitfleet._firmware_sim.policy import SendSchedule
 from bitfleet._firmware_sim.radio import Radio
 from bitfleet._firmware_sim.slots import Verifier
@@ -30,7 +30,7 @@ class Management:
         linked: SendSchedule,
         radio: Radio,
         clock_scale: float,
-        folder: str | Path | None,
+        flash: Flash,
         firmware: str,
         verify: Verifier | None,
     ) -> None:
@@ -41,7 +41,7 @@ class Management:
         """From when `transmit` has something to do."""
         self._linked, self._radio, self._ms_per_s = linked, radio, 1000 / clock_scale
         self._limit = min(linked.link.payload_bytes, MAX_UPLOAD_FRAME_BYTES)
-        board, flash = board_of(linked, firmware), open_flash(folder, name)
+        board = board_of(linked, firmware)
         self._new_updater = partial(Updater, name, linked.model, board, settings_of(linked), flash, verify=verify)
 
     @property

@@ -83,7 +83,7 @@ def test_with_amqtt_in_a_terminal_the_demo_draws_a_table_and_ctrl_c_prints_a_sum
             while chunk := os.read(reader, 65_536):
                 screen += chunk
     os.close(reader)
-    assert process.returncode == 0
+    assert process.returncode == 0, screen[-2000:].decode(errors="replace")
     for text in b"on amqtt", b"reported", b"more devices", b"The gateway classified":
         assert text in screen
     assert b"Traceback" not in screen

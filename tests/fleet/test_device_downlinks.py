@@ -180,6 +180,7 @@ def test_a_folder_keeps_the_model_and_the_settings_across_a_restart(model, longe
     again = Rig(model, Peer(), folder=tmp_path / "state").run(1)
     assert again.peer.report == rig.peer.report
     assert (again.device.model.encoder.signal.window, again.device.policy) == (48, bitfleet.Policy("label", 2, 5))
+    assert [parse_frame(each.run(5).data[0].frame).boot for each in (rig, again)] == [0, 1]
 
 
 def test_a_model_that_is_not_confirmed_or_keeps_rebooting_is_rolled_back(model, longer):

@@ -10,9 +10,9 @@ from virtual_air import Air, Radio, model_of_size
 
 import bitfleet
 from bitfleet._edge.blob import image, save
+from bitfleet._edge.evaluation.dataset import Dataset
 from bitfleet._firmware_sim import medium
 from bitfleet._firmware_sim.firmware import report_load
-from bitfleet._edge.evaluation.dataset import Dataset
 
 
 @pytest.fixture(scope="module")
