@@ -107,7 +107,13 @@ class LiveFleet:
         for member in self._members.values():
             self._schedule_wake(member)
         self._events.enterabs(0, 0, self._tick, (tick,))
-        self._events.run()
+        try:
+            self._events.run()
+        except SystemError as error:  # numba wraps a Ctrl-C that comes during a kernel's call, once or twice
+            cause = error.__cause__
+            if isinstance(cause and (cause.__cause__ or cause), KeyboardInterrupt):
+                raise KeyboardInterrupt from None
+            raise
         self._wait_for_results()
         tick()
 
@@ -149,7 +155,7 @@ class LiveFleet:
         period_s, is_two_way = spacing_s * fleet.policy.per_frame, not fleet.one_way and can_report(schedule)
         medium = fleet.medium(link, count, period_s)
         # These two calls also load the kernels, which would otherwise delay the first frames.
-        medium.send(0, -np.inf, 0, self._random)
+        medium.send(0, -np.inf, 0.0, self._random)
         self._battery_days = min(self._battery_days, record_trace(schedule, fleet, self._dataset).battery_days)
         for index in range(count):
             name = f"{name_prefix}{len(self._members) + 1:0{len(str(fleet.devices))}}"

@@ -93,6 +93,13 @@ def test_of_several_models_that_answer_the_one_with_the_simulated_classes_is_sco
     assert (board.score("a").classified, board.score("a").correct, board.unanswered) == (2, 2, 0)
 
 
+def test_a_ctrl_c_that_numba_wraps_still_ends_the_run_with_a_result(model, broker):
+    def tick(fleet):
+        raise SystemError from KeyboardInterrupt()
+
+    assert bitfleet.simulate(model, recordings(model), broker=broker.url, devices=2, tick=tick).devices == 2
+
+
 def test_a_live_device_stops_when_its_battery_is_empty(model, broker, monkeypatch):
     monkeypatch.setattr("bitfleet._firmware_sim.live._RESULT_TIMEOUT_S", 0.1)
     constants = {"battery_mah": 2.5 * 0.05 * 1000 / 3600, "usable_share": 1, "sensor_ma": 1000}
