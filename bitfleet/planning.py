@@ -93,13 +93,15 @@ def _option(choice: Choice, simulate_arguments: list[str]) -> Option:
     }
     run = {name: value for name, value in settings.items() if value} | {"hours": choice.fleet.hours}
     return Option(
-        settings,
-        tuple(need.name for need in choice.missed),
-        *choice.figures,
-        choice.update,
-        choice.notes,
-        shlex.join(["bitfleet", "simulate", *simulate_arguments, *_flags(run)]),
-        shlex.join(["bitfleet", "set", "*", *_flags({name: value or 0 for name, value in settings.items()})]),
+        settings=settings,
+        binding=tuple(need.name for need in choice.missed),
+        **choice.figures._asdict(),
+        update=choice.update,
+        notes=choice.notes,
+        simulate_command=shlex.join(["bitfleet", "simulate", *simulate_arguments, *_flags(run)]),
+        set_command=shlex.join(
+            ["bitfleet", "set", "*", *_flags({name: value or 0 for name, value in settings.items()})]
+        ),
     )
 
 
