@@ -45,7 +45,7 @@ def watch(
             with Live(console=screen, auto_refresh=False) as live:
                 while time.monotonic() < deadline:
                     watcher.poll(_REFRESH_S)
-                    live.update(watch_table(view, time.time(), screen.height), refresh=True)
+                    live.update(watch_table(view, time.time(), screen.height, screen.width), refresh=True)
         else:
             while time.monotonic() < deadline:
                 for name, topic, model, value in watcher.poll(_REFRESH_S):

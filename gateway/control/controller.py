@@ -230,7 +230,7 @@ class Controller:
             choices = [_Choice(self._ask_for_description(reporter))]
             for job in jobs:
                 job.record(name, choices[0].step, now)
-        if reporter.outstanding and not choices and not self.budget.is_queued(name):
+        if not choices and not self.budget.is_queued(name):
             reporter.outstanding, reporter.needs_rx2 = None, False
         is_watched = reporter.outstanding or any(each.step.command or each.step.watch for each in choices)
         (self.watched.add if is_watched else self.watched.discard)(name)

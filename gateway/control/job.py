@@ -71,6 +71,8 @@ class Job:
 
     rank: int
     """Where a device has several jobs, the lowest rank sends first."""
+    passing_refusals: tuple[Refusal, ...] = Refusal.NONE, Refusal.OUT_OF_TURN, Refusal.UNCONFIRMED, Refusal.REBOOTS
+    """Those that are no failure. The last two are about a model that the device gave up while a downlink was coming."""
 
     def __init__(self, order: Order, images: Images) -> None:
         self.order, self.images = order, images
@@ -132,7 +134,7 @@ class Job:
         entry, attempt = self.entry(name), self._attempts.get(name)
         if entry.state == "failed":
             return entry.reason
-        if attempt and attempt.refusal not in (Refusal.NONE, Refusal.OUT_OF_TURN):
+        if attempt and attempt.refusal not in self.passing_refusals:
             return attempt.refusal.text
         return "it answers its downlinks, but gets no further" if self.is_stuck(name) else None
 

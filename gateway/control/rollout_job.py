@@ -30,6 +30,7 @@ _ON_TRIAL = 1.0  # a device's `done` from the switch on
 
 class RolloutJob(Job):
     rank = 2
+    passing_refusals = Refusal.NONE, Refusal.OUT_OF_TURN
 
     def __init__(self, order: Order, images: Images) -> None:
         super().__init__(order, images)

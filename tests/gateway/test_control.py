@@ -56,6 +56,9 @@ def test_watch_and_home_assistant_show_what_a_device_reports():
         view.update(*message)
     screen.print(watch_table(view, air.now, 20))
     assert re.search(rf"87% +1\.0 +{version(MODEL)}.*needs a cable", screen.file.getvalue(), re.S)
+    narrow = Console(file=io.StringIO(), width=80)
+    narrow.print(watch_table(view, air.now, 20, 80))
+    assert ("87%" in narrow.file.getvalue(), "…" in narrow.file.getvalue()) == (True, False)
     codec, table = MessageCodec(Config(output=OutputSettings(home_assistant=True)), air.event_log), air.router.table
     status = table.report_status(table.devices["d0"], air.now)
     configs = [

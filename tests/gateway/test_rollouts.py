@@ -72,6 +72,7 @@ def test_a_short_trial_starts_only_when_the_allowance_has_room_for_its_confirmat
 def test_a_server_that_uses_only_the_second_window_gets_smaller_fragments(tells):
     air = fleet(1, 60, radio=Radio(rx2_only=True, tells=tells), tick_s=60)
     assert air.finish(air.roll_out(NEW), DAY).counts["updated"] == 1
+    assert air.status("d0")["downlinks"]["max_bytes"] == 222
 
 
 def test_links_of_eleven_bytes_carry_a_rollout_despite_loss():
