@@ -76,9 +76,9 @@ def describe_cost(order: Order, cost: Cost) -> str:
     else:
         seconds = cost.days * DAY_S
         about = (f"about {seconds / unit_s:.0f} {unit}" for unit, unit_s in _UNITS if seconds >= 2 * unit_s)
-        shorter = "" if cost.days >= 2 else f" ({next(about, 'a minute or two at most')})"
+        shorter = "" if cost.days >= 2 else f" ({next(about, 'a minute or two')})"
         text = (
             f"Cost, if nothing is lost: {counted(cost.downlinks, 'downlink')} to {counted(cost.devices, 'device')}, "
-            f"over {cost.days:,.1f} days{shorter}"
+            f"in {'under 0.1' if cost.days < 0.1 else f'{cost.days:,.1f}'} days{shorter}"
         )
     return text + (f"; not counting {besides}" if besides else "")

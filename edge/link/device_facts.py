@@ -13,6 +13,8 @@ class Downlinks(NamedTuple):
     radio_gateway: str | None = None
     duty_s: float = 0.0
     """How long the duty cycle keeps that radio gateway from sending again after the largest downlink."""
+    used_today: int = 0
+    """How much of the allowance the last 24 hours have taken."""
 
 
 class DeviceFacts(NamedTuple):
@@ -46,6 +48,7 @@ def read_facts(status: Mapping[str, Any]) -> DeviceFacts:
         optional(int, link, "per_day"),
         optional(str, link, "radio_gateway"),
         float(link["duty_s"]),
+        int(link.get("used_today", 0)),
     )
     return DeviceFacts(
         optional(float, status, "battery"),

@@ -83,5 +83,5 @@ def _measuring_s(order: Order, facts: DeviceFacts) -> float:
 
 def _duration_s(downlinks: int, link: Downlinks, interval_s: float) -> float:
     """Each downlink follows an uplink, and those beyond an allowance wait for another day."""
-    full_days, last_day = divmod(downlinks - 1, link.per_day) if link.per_day else (0, 0)
-    return max(downlinks * interval_s, full_days * DAY_S + (last_day + 1) * interval_s)
+    full_days, last_day = divmod(link.used_today + downlinks - 1, link.per_day) if link.per_day else (0, 0)
+    return max(downlinks * interval_s, full_days * DAY_S + min(last_day + 1, downlinks) * interval_s)

@@ -82,11 +82,11 @@ class Controller:
         self.reports.reporters[device.name] = reporter
         self.watched.add(device.name)
 
-    def describe(self, device: TrackedDevice) -> Reported | None:
+    def describe(self, device: TrackedDevice, now: float) -> Reported | None:
         """The fields that a device's status has from its reports. A change of status may also change its steps."""
         if self.jobs.by_id:
             self._due[device.name] = None
-        return self.reports.status_fields(device.name)
+        return self.reports.status_fields(device.name, self.budget.used_today(device.name, now))
 
     def restore(self, name: str, reported: Reported) -> None:
         self.reports.restore(name, reported)

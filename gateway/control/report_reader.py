@@ -54,7 +54,7 @@ class ReportReader:
                 self._table.schedule_status(name)
         return board
 
-    def status_fields(self, name: str) -> Reported | None:
+    def status_fields(self, name: str, used_today: int) -> Reported | None:
         if not (reporter := self.reporters.get(name)) or not (report := reporter.report):
             return None
         board, image = self.boards.of(reporter), self.images.find(report.image_crc)
@@ -65,7 +65,7 @@ class ReportReader:
             settings_fields(report.settings),
             reporter.wanted or {},
             self._bounds(board, report) if board else None,
-            pacing.link_of(reporter, board),
+            pacing.link_of(reporter, board)._replace(used_today=used_today),
             pack_report(report),
         )
 

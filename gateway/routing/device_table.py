@@ -36,7 +36,7 @@ class ReportListener(Protocol):
     """The part of the gateway that reads devices' reports and uploads."""
 
     def take(self, uplink: Uplink, device: TrackedDevice, now: float) -> None: ...
-    def describe(self, device: TrackedDevice) -> Reported | None: ...
+    def describe(self, device: TrackedDevice, now: float) -> Reported | None: ...
     def restore(self, name: str, reported: Reported) -> None: ...
     def forget(self, name: str) -> None: ...
 
@@ -261,7 +261,10 @@ class DeviceTable:
     # Reports
 
     def report_status(self, device: TrackedDevice, now: float) -> DeviceStatus:
-        battery, reported = self.batteries.get(device.name), self.listener.describe(device) if self.listener else None
+        battery, reported = (
+            self.batteries.get(device.name),
+            self.listener.describe(device, now) if self.listener else None,
+        )
         return device.report_status(self._versions(device), battery, reported, now, final=self._stopping)
 
     def schedule_status(self, name: str) -> None:

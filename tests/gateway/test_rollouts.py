@@ -63,6 +63,15 @@ def test_the_allowance_holds_across_restarts_of_the_gateway_and_an_empty_broker(
     assert air.finish(order).counts["updated"] == 1
 
 
+def test_the_estimate_counts_the_allowance_that_is_already_used():
+    air = fleet(1, 300, radio=Radio(per_day=6), tick_s=60)
+    air.finish(air.give("settings", per_frame=2))
+    order = new_order("rollout", "*", {"model": "m", "version": version(NEW)}, started := air.now)
+    stated = estimate(order, {"d0": read_facts(air.status("d0"))}, 1024).days
+    air.finish(air.roll_out(NEW), 2 * DAY)
+    assert stated == pytest.approx((air.now - started) / DAY, abs=0.02)
+
+
 def test_a_short_trial_starts_only_when_the_allowance_has_room_for_its_confirmation():
     air = fleet(1, 600, limits=Limits(trial_s=4 * HOUR), radio=Radio(per_day=5), tick_s=600)
     assert air.finish(air.roll_out(NEW), 2 * DAY).counts["updated"] == 1
