@@ -1,6 +1,7 @@
 """An order that has not been given yet: whom it would reach, what their firmware allows, and what it would cost."""
 
 import glob
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -24,8 +25,8 @@ class Draft:
 
 
 def pattern_for(name: str) -> str:
-    """The pattern that matches only this device."""
-    return glob.escape(name)
+    """The pattern that matches only this device. Spaces around a pattern are dropped, so those go in brackets."""
+    return re.sub("^ | $", "[ ]", glob.escape(name))
 
 
 def matching(site: Site, pattern: str) -> list[Device]:
@@ -41,8 +42,8 @@ def matching(site: Site, pattern: str) -> list[Device]:
 def common_bounds(devices: Iterable[Device]) -> dict[str, list[Any]]:
     """The settings that all these devices allow, in the form of a status's `bounds`."""
     common: dict[str, list[Any]] = {}
-    for bounds in {id(device.status.facts): device.status.facts.bounds for device in devices}.values():
-        for name, own in bounds.items():
+    for device in _one_of_each_kind(devices):
+        for name, own in device.status.facts.bounds.items():
             other = common.get(name, own)
             common[name] = (
                 [kind for kind in other if kind in own]
@@ -65,10 +66,16 @@ def draft(site: Site, kind: OrderKind, pattern: str, wanted: dict[str, Any], now
     order = new_order(kind, pattern.removeprefix(qualifier), wanted, now, others)
     if not (devices := matching(site, pattern)):
         raise BitfleetError(f"no device matches {pattern}; give a name, or a pattern such as cow-*")
-    for device in devices if order.settings else ():
-        _check_bounds(device, order.settings.given if order.settings else {})
+    if order.settings:
+        for device in _one_of_each_kind(devices):
+            _check_bounds(device, order.settings.given)
     facts = {device.name.removeprefix(qualifier): _whole_facts(device) for device in devices}
     return Draft(Placed(qualifier, order), estimate(order, facts, image_bytes))
+
+
+def _one_of_each_kind(devices: Iterable[Device]) -> Iterable[Device]:
+    """Like devices share their facts."""
+    return {id(device.status.facts): device for device in devices}.values()
 
 
 def _check_bounds(device: Device, settings: dict[str, Any]) -> None:

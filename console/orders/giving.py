@@ -9,31 +9,38 @@ from bitfleet._edge.link.orders import OrderState
 
 
 def give(site: Site, placed: Placed, now: float) -> None:
-    if (rollout := placed.order.rollout) and rollout.version != site.models.live_version(rollout.model):
-        site.models.check_replaceable()
+    rollout = placed.order.rollout
+    if not rollout or rollout.version == site.models.live_version(rollout.model):
+        site.orders.give(placed)
+        return
+    site.models.check_replaceable()
     site.orders.give(placed)
-    if rollout:
-        try:
-            site.models.make_live(rollout.model, rollout.version)
-        except BitfleetError:
-            site.orders.give(placed._replace(order=placed.order.amended("cancelled", now)))
-            raise
+    try:
+        site.models.make_live(rollout.model, rollout.version)
+    except BitfleetError:
+        site.orders.give(placed._replace(order=placed.order.amended("cancelled", now)))
+        raise
 
 
 def amend(site: Site, order_id: str, state: OrderState, now: float) -> None:
     """Cancel, resume or reverse an order. The model's file follows a rollout, unless it has changed since."""
     with site.lock:
         qualifier, order = site.orders.find(order_id)
-    site.orders.give(Placed(qualifier, order.amended(state, now)))
+    amended = Placed(qualifier, order.amended(state, now))
     if (rollout := order.rollout) and rollout.previous and state != "cancelled":
         old, new = (rollout.version, rollout.previous) if state == "reversed" else (rollout.previous, rollout.version)
-        site.models.refresh()
         if site.models.live_version(rollout.model) == old:
+            site.models.check_replaceable()
+            site.orders.give(amended)
             site.models.make_live(rollout.model, new)
+            return
+    site.orders.give(amended)
 
 
-def wish(site: Site, device: Device, windows: int) -> None:
+def wish(site: Site, device: Device, windows: int, now: float) -> None:
     """Fetch samples as soon as a device is in an episode. With no windows, that wish is taken back."""
+    if windows:
+        _samples_order(site, device, windows, now)  # an order that cannot be given is refused now
     with site.lock:
         device.wished_windows = windows
         site.fleet.save_device(device)
@@ -43,7 +50,9 @@ def grant_wishes(site: Site, now: float) -> None:
     with site.lock:
         due = [device for device in site.fleet.devices.values() if device.wished_windows and device.is_in_episode]
     for device in due:
-        give(
-            site, draft(site, "samples", pattern_for(device.name), {"windows": device.wished_windows}, now).placed, now
-        )
-        wish(site, device, 0)
+        site.orders.give(_samples_order(site, device, device.wished_windows, now))
+        wish(site, device, 0, now)
+
+
+def _samples_order(site: Site, device: Device, windows: int, now: float) -> Placed:
+    return draft(site, "samples", pattern_for(device.name), {"windows": windows}, now).placed

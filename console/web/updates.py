@@ -59,18 +59,20 @@ def _fields_in_address(call: Call) -> dict[str, Any]:
 
 
 def _give(call: Call) -> object:
+    call.site.models.refresh()
     placed = _draft(call, call.table()).placed
     giving.give(call.site, placed, call.now)
     return {"id": placed.order.id}
 
 
 def _amend(call: Call) -> None:
+    call.site.models.refresh()
     giving.amend(call.site, call.request.path_params["id"], call.json(_Amendment).state, call.now)
 
 
 def _wish(call: Call) -> None:
     wanted = call.json(_Wish)
-    giving.wish(call.site, call.site.fleet.find(wanted.device), wanted.windows)
+    giving.wish(call.site, call.site.fleet.find(wanted.device), wanted.windows, call.now)
 
 
 def _upload(call: Call) -> object:

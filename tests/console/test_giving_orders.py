@@ -161,12 +161,12 @@ def test_a_rollout_from_elsewhere_is_followed_and_its_halt_is_one_alarm_across_a
 
 def test_a_wish_for_samples_outlasts_a_restart_and_is_granted_once_when_the_device_turns_unfamiliar(serve, stack):
     console = serve()
-    heard(console, **{"cow*": REPORTED})
-    console.api.post("/api/wishes", json={"device": "cow*", "windows": 7}).raise_for_status()
+    heard(console, **{" cow*": REPORTED})
+    console.api.post("/api/wishes", json={"device": " cow*", "windows": 7}).raise_for_status()
     stack.close()
     console = serve()
     assert console.api.get("/api/orders").json()["total"] == 0
-    console.gateway.state("cow*", minutes_ago(0), "unknown")
-    wait_until(lambda: not console.api.get("/api/device?device=cow*").json()["wished_windows"])
+    console.gateway.state(" cow*", minutes_ago(0), "unknown")
+    wait_until(lambda: not console.api.get("/api/device?device= cow*").json()["wished_windows"])
     (order,) = console.api.get("/api/orders").json()["orders"]
-    assert (order["devices"], order["wanted"]["windows"]) == ("cow[*]", 7)
+    assert (order["devices"], order["wanted"]["windows"]) == ("[ ]cow[*]", 7)
