@@ -1,6 +1,5 @@
 """Transports that carry frames and downlinks between devices and a gateway: an MQTT broker or a serial port."""
 
-import logging
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -10,7 +9,6 @@ from contextlib import closing, contextmanager, suppress
 
 import serial
 from paho.mqtt.client import Client, MQTTMessage
-from paho.mqtt.reasoncodes import ReasonCode
 
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.link.broker import DEFAULT_URL, Broker, connected
@@ -86,7 +84,6 @@ class _MqttTransport(Transport):
         self._client, self._topics, self._filters = client, topics, filters
         self._receivers: dict[str, Callable[[bytes], object]] = {}  # by topic
         client.on_message = lambda _client, _userdata, message: self._receive(message)
-        client.on_subscribe = lambda _client, _userdata, _mid, reasons, _properties: _warn_if_refused(max(reasons))
         self._pending: deque[int] = deque()
         self._acknowledged: set[int] = set()
         client.on_publish = lambda _client, _userdata, mid, _reason, _properties: self._acknowledged.add(mid)
@@ -122,11 +119,6 @@ class _MqttTransport(Transport):
             else:
                 time.sleep(0.002)
         return len(self._pending) <= max_pending
-
-
-def _warn_if_refused(reason: ReasonCode) -> None:
-    if reason.is_failure:
-        logging.getLogger("bitfleet").warning(f"the broker refused the subscription to downlinks: {reason}")
 
 
 class _SerialTransport(Transport):

@@ -87,12 +87,13 @@ class Gateway:
         self._topics = topics
         self._failover = failover = Failover(config, self._table, event_log)
         self._forget_topics = [topics.gateway_forget(gateway) for gateway in (config.id, *failover.partners)]
-        self._heartbeat_topics = {topics.gateway_heartbeat(partner): partner for partner in failover.partners}
+        self._heartbeat_topic = topics.gateway_heartbeat(config.id)
+        self._partners_by_heartbeat = {topics.gateway_heartbeat(partner): partner for partner in failover.partners}
         self._birth_topic = topics.discovery_birth
         filters = [
             *control_filters(topics, [config.id, *failover.partners]),
             *self._forget_topics,
-            *self._heartbeat_topics,
+            *self._partners_by_heartbeat,
             topics.all_gateway_statuses,
             topics.all_statuses,
         ]
@@ -328,11 +329,8 @@ class Gateway:
             if failover.last_active:  # the broker may have lost its will
                 self._outbox.add([Message(self._topics.gateway_status(failover.last_active), OFFLINE, retain=True)])
             self._enqueue(failover.take_over(now))
-        if failover.is_active and self.online.is_set():
-            self._send_heartbeat()
-
-    def _send_heartbeat(self) -> None:
-        self._outbox.add([Message(self._topics.gateway_heartbeat(self.config.id), b"")])
+        if failover.is_active and self.online.is_set() and (client := self._local[0].client):
+            client.publish(self._heartbeat_topic, b"")  # not with the results, behind which it could wait too long
 
     def _follow_clock(self) -> float:
         """The time. A Raspberry Pi has no real-time clock, so its time jumps when the network sets it."""
@@ -357,9 +355,9 @@ class Gateway:
         elif topic == self._birth_topic:
             if payload == ONLINE:
                 self._table.schedule_all()
-        elif partner := self._heartbeat_topics.get(topic):
+        elif partner := self._partners_by_heartbeat.get(topic):
             if self._failover.note_heartbeat(partner, time.monotonic()):
-                self._send_heartbeat()
+                self._outbox.add([Message(self._heartbeat_topic, b"")])
         elif (gateway_id := self._topics.parse_gateway_status(topic)) is None:
             self._control.receive(topic, payload)
             self._codec.receive(self._table, topic, payload, time.time(), retained=retained, failover=self._failover)

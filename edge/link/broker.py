@@ -9,6 +9,7 @@ import queue
 import re
 import socket
 import ssl
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -28,6 +29,7 @@ _DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883}
 DEFAULT_URL = f"mqtt://127.0.0.1:{_DEFAULT_PORTS['mqtt']}"
 KEEPALIVE_S = 30
 _REPLY_TIMEOUT_S = 20
+_RESUBSCRIBE_S = 5
 _SHORT_LIVED_S = 10  # a client that was evicted reconnects sooner than this, and evicts the other in turn
 
 
@@ -265,7 +267,7 @@ def _connected(
 ) -> Iterator["Client"]:
     """A client of the first node. Once that has accepted it, each failure moves it to the next."""
     broker = next(turns := cycle(nodes))
-    has_started = False
+    has_started = was_refused = False
     failures: queue.SimpleQueue[str | None] = queue.SimpleQueue()  # None reports success
     evictions = _EvictionWarning(broker)
 
@@ -287,6 +289,20 @@ def _connected(
         else:
             report("the connection", reason)
 
+    def on_subscribe(client: "Client", _userdata: object, _mid: int, reasons: list["ReasonCode"], _: object) -> None:
+        nonlocal was_refused
+        reason = max(reasons)
+        if not has_started:
+            report("a subscription", reason)
+        elif reason.is_failure:
+            if not was_refused:
+                logging.getLogger("bitfleet").warning(f"the broker refused a subscription to {', '.join(subscribe)}")
+            if len(nodes) > 1:  # NATS refuses one while it lacks a leader
+                retry = threading.Timer(_RESUBSCRIBE_S, client.subscribe, [[(topic, 1) for topic in subscribe]])
+                retry.daemon = True
+                retry.start()
+        was_refused = reason.is_failure
+
     def on_disconnect(
         client: "Client", _userdata: object, _flags: object, reason: "ReasonCode", _properties: object
     ) -> None:
@@ -299,7 +315,7 @@ def _connected(
 
     client = broker.client(client_id)
     client.on_connect, client.on_disconnect, client.on_connect_fail = on_connect, on_disconnect, move_on
-    client.on_subscribe = lambda _c, _u, _mid, reasons, _p: report("a subscription", max(reasons))
+    client.on_subscribe = on_subscribe
     if on_message:
         client.on_message = lambda _c, _u, message: on_message(message)
     client.reconnect_delay_set(1, 5)

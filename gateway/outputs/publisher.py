@@ -29,6 +29,7 @@ _MAX_IN_FLIGHT = 1000
 _CLAIM_TIMEOUT_S = 5
 _RESTORE_S = 10  # how long after becoming ready the gateway still takes retained states
 _ACK_TIMEOUT_S = 30
+_REPEAT_ONLINE_S = 25, 75  # a cluster that has lost a node may deliver an earlier `offline` after `online`
 _ID_CONFLICT_BACKOFF_S = 10
 _REFUSAL_PROBLEM_S = 60  # how long a refused message fails the health check
 _DROPPED_TOPIC = "$SYS/broker/publish/messages/dropped"  # mosquitto's count since it started, over all its clients
@@ -64,6 +65,7 @@ class Publisher(Connection):
         self._may_ask_for_drops, self._dropped = True, 0
         self._max_in_flight = _MAX_IN_FLIGHT
         self._progress_at = self._refused_at = 0.0
+        self._repeat_at: list[float] = []
         self._acks = self._acks_at_last_tick = 0
 
     def on_connect(self, client: Client, session_present: bool, properties: Properties) -> None:
@@ -127,6 +129,7 @@ class Publisher(Connection):
                 self.refused.append(message.uplink)
 
     def on_close(self) -> None:
+        self._repeat_at = []
         self.outbox.requeue_in_flight()
 
     def send(self) -> None:
@@ -138,9 +141,14 @@ class Publisher(Connection):
         """Queue the gateway's own status, ONLINE or OFFLINE."""
         assert self.will
         self.outbox.add([Message(self.will[0], status, retain=True)])
+        repeats = _REPEAT_ONLINE_S if status == ONLINE and self.endpoint.broker.other_addresses else ()
+        self._repeat_at = [time.monotonic() + delay_s for delay_s in repeats]
 
     def tick(self, now: float) -> None:
         super().tick(now)
+        if self.will and self._repeat_at and now > self._repeat_at[0]:
+            del self._repeat_at[0]
+            self.outbox.add([Message(self.will[0], ONLINE, retain=True)])
         if self.ready and (self._acks != self._acks_at_last_tick or not self.outbox.in_flight):
             self._progress_at, self._acks_at_last_tick = now, self._acks
         stalled_s = now - self._progress_at

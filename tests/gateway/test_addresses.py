@@ -102,3 +102,44 @@ def test_with_one_address_names_are_escaped_as_before():
     topics = Config.read(gateway_id="pi.local").topics
     assert topics.event("a.b", "m", "at rest") == "bitfleet/a.b/event/m/at rest"
     assert topics.parse_sender("bitfleet/a%20b/up") == "a%20b"
+
+
+def test_on_a_cluster_a_subscription_that_is_refused_after_the_start_is_asked_for_again(stack, monkeypatch, caplog):
+    monkeypatch.setattr("bitfleet._edge.link.broker._RESUBSCRIBE_S", 0.01)
+    node = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+    node.settimeout(30)
+
+    def refuse_twice():
+        with node.accept()[0] as connection:
+            connection.settimeout(30)
+            connection.recv(1000)
+            connection.sendall(b"\x20\x02\x00\x00")
+            for answer in b"\x80", b"\x80", b"\x01":
+                request = connection.recv(1000)
+                assert b"bitfleet/d/down" in request
+                connection.sendall(b"\x90\x03" + request[2:4] + answer)
+
+    refusals = stack.enter_context(ThreadPoolExecutor()).submit(refuse_twice)
+    with bitfleet.mqtt_carrier(f"mqtt://127.0.0.1:{node.getsockname()[1]},{unused_url()}") as transport:
+        transport.listen({"d": print})
+        refusals.result()
+    assert caplog.text.count("refused a subscription to bitfleet/d/down") == 1
+
+
+def test_on_a_cluster_a_gateway_repeats_that_it_is_online(broker, serve, published, monkeypatch):
+    monkeypatch.setattr("bitfleet._gateway.outputs.publisher._REPEAT_ONLINE_S", (0.1, 0.2))
+    with serve(f"{broker.url},{unused_url()}"):
+        wait_until(lambda: sum(message.payload == b"online" for message in published) == 3)
+
+
+def test_on_a_cluster_only_a_frame_that_has_waited_has_an_uncertain_time(broker, serve, published):
+    urls, sensor = f"{broker.url},{unused_url()}", FakeSensor()
+    with serve(urls):
+        broker.publish("bitfleet/d/up", sensor.frame())
+        wait_for_payloads(published, "class", seq=0, time_uncertain=False)
+    broker.publish("bitfleet/d/up", sensor.frame())
+    with serve(urls) as gateway:
+        wait_for_payloads(published, "class", seq=1, time_uncertain=True)
+        broker.publish("bitfleet/d/up", sensor.frame())
+        wait_for_payloads(published, "class", seq=2, time_uncertain=False)
+        assert not gateway.event_log.incidents["skipped"]
