@@ -4,7 +4,8 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from paho.mqtt.enums import MQTTProtocolVersion
+from paho.mqtt.client import Client
+from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.link.broker import connected
@@ -16,7 +17,8 @@ _CHARACTERS = " .*>$%é"
 @contextmanager
 def client_of(node, client_id="", will=None, **options):
     """Yields a client that never reconnects, and the list of its messages."""
-    client, messages = node.client(client_id, reconnect_on_failure=False, **options), []
+    client, messages = Client(CallbackAPIVersion.VERSION2, client_id, reconnect_on_failure=False, **options), []
+    node.configure(client)
     client.on_message = lambda _client, _userdata, message: messages.append(message)
     if will:
         client.will_set(will, b"offline", 1)

@@ -2,7 +2,7 @@
 
 Usage: python -m benchmarks.cluster [--frames 100000] [--features] PATH_OF_NATS_SERVER_OR_RABBITMQ_SERVER
 
-It needs the `test` extra and PostgreSQL. Everything listens on loopback.
+It needs the `test` and `bench` extras and PostgreSQL. Everything listens on loopback.
 """
 
 import argparse
@@ -30,11 +30,12 @@ def drill(cluster, frames: int, frames_per_s: float) -> list[tuple[str, object]]
     count = frames // len(DEVICES)
     with running_postgresql(shutil.which) as database, Site(cluster, f"{database}/postgres") as site:
         site.start()
-        nodes = [psutil.Process(cluster.processes[node].pid) for node in (1, 2)]
-        before_s, started_at = sum(sum(node.cpu_times()[:2]) for node in nodes), time.monotonic()
+        processes = {"a node": cluster.processes[1], "another node": cluster.processes[2], "the console": site.console}
+        started_at = time.monotonic()
         site.run(DEVICES, count, frames_per_s)
-        cpu_s = sum(sum(node.cpu_times()[:2]) for node in nodes) - before_s
         seconds, heard, stored = time.monotonic() - started_at, site.heard, site.stored()
+        processes["the surviving gateway"] = next(each for name, each in site.gateways.items() if name != site.killed)
+        cpu_s = {name: sum(psutil.Process(each.pid).cpu_times()[:2]) for name, each in processes.items()}
     return [
         ("Frames sent", count * len(DEVICES)),
         ("Frames with a result", len(heard.results)),
@@ -45,7 +46,7 @@ def drill(cluster, frames: int, frames_per_s: float) -> list[tuple[str, object]]
         ("Changes with an event", len(heard.changes)),
         ("Events", heard.changes.total()),
         ("Seconds", round(seconds)),
-        ("CPU of a surviving node, in µs a frame", round(1e6 * cpu_s / len(nodes) / frames)),
+        *((f"CPU of {name}, in µs a frame", round(1e6 * each / frames)) for name, each in cpu_s.items()),
     ]
 
 
