@@ -19,6 +19,7 @@ const bf_board board = {.ram = 0};
 _LOADING = "bf_load", *CORE[1:], "sender"
 _REPORTS = "updater", "board", *(f"bf_update_{call}" for call in ("start", "open", "receive", "peek", "sent", "report"))
 _MODELS = "bf_take_models", "bf_load_slot"
+_SETTINGS = "bf_take_settings", "bf_check_settings"
 _SAMPLES = "sampler", "bf_take_samples", "bf_samples_push", "bf_samples_peek", "bf_samples_sent"
 _NODE_CALLS = (
     "init",
@@ -38,9 +39,9 @@ PROGRAMS = {
     "Reports, the description and the journal alone": (*_LOADING, *_REPORTS),
     UPDATING: (*_LOADING, *_REPORTS, *_MODELS),
     "Updating, and the signature hook": (*_LOADING, *_REPORTS, *_MODELS, "bf_load_signed_slot"),
-    "Updating and settings": (*_LOADING, *_REPORTS, *_MODELS, "bf_take_settings"),
+    "Updating and settings": (*_LOADING, *_REPORTS, *_MODELS, *_SETTINGS),
     "Updating and samples": (*_LOADING, *_REPORTS, *_MODELS, *_SAMPLES),
-    "All of those": (*_LOADING, *_REPORTS, *_MODELS, "bf_load_signed_slot", "bf_take_settings", *_SAMPLES),
+    "All of those": (*_LOADING, *_REPORTS, *_MODELS, "bf_load_signed_slot", *_SETTINGS, *_SAMPLES),
     "All of those, through a node": (*(f"bf_node_{call}" for call in _NODE_CALLS), "node", "sampler"),
 }
 

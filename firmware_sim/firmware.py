@@ -8,7 +8,7 @@ from bitfleet._edge.board import fit
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.link import reports
-from bitfleet._edge.link.description import MIN_PAYLOAD_BYTES, Description, Limits
+from bitfleet._edge.link.description import MIN_PAYLOAD_BYTES, Description, FirmwareLimits
 from bitfleet._edge.link.downlinks import DeviceSettings
 from bitfleet._firmware_sim.links import Load, RadioLink
 from bitfleet._firmware_sim.policy import Policy, SendSchedule, fitted_schedule
@@ -25,13 +25,13 @@ def settings_of(schedule: SendSchedule) -> DeviceSettings:
 
 
 def downlink_limit(link: RadioLink) -> int:
-    return min(link.downlink_bytes, Limits.downlink_bytes)
+    return min(link.downlink_bytes, FirmwareLimits.downlink_bytes)
 
 
 @lru_cache(maxsize=64)
 def board_of(schedule: SendSchedule, version: str = "") -> Description:
     """The description of a device that starts with this schedule. An error says why there can be no such device."""
-    link, limits = schedule.link, Limits(firmware=version)
+    link, limits = schedule.link, FirmwareLimits(firmware=version)
     if link.payload_bytes < MIN_PAYLOAD_BYTES:
         raise BitfleetError(f"reports need {MIN_PAYLOAD_BYTES} bytes, and {link.name} carries {link.payload_bytes}")
     limits = replace(
@@ -72,7 +72,7 @@ def report_sizes(link: RadioLink) -> list[int]:
 def report_load(link: RadioLink, period_s: float) -> Load:
     """The load of an idle device's reports. One follows every so many frames, and others fill a long wait for that."""
     seconds = reports.REPORT_FRAMES * period_s
-    return _one_report(link).times(math.ceil(seconds / Limits.report_s) / seconds)
+    return _one_report(link).times(math.ceil(seconds / FirmwareLimits.report_s) / seconds)
 
 
 @lru_cache(maxsize=16)

@@ -15,7 +15,7 @@ from bitfleet._firmware_sim.flash import Flash
 
 PAGES = 2
 
-_FIELDS = struct.Struct("<II8sBBHIHBBII")
+_FIELDS = struct.Struct("<II8sBBHIHBBIIII")
 _RECORD_BYTES = _FIELDS.size + 4
 
 
@@ -46,10 +46,14 @@ class State:
     """Of the latest transfer."""
     boots: int = 0
     """Since the trial began."""
+    slots_id: int = 0
+    """What the models in the slots depend on: the description's `linked_id` plus the size of a slot."""
+    defaults_id: int = 0
+    """The CRC of the program's own settings."""
 
     def pack(self) -> bytes:
         numbers = self.phase, self.refusal, self.received // UNIT_BYTES, self.spare_crc, self.generation
-        places = self.current, self.spare, self.length, self.boots
+        places = self.current, self.spare, self.length, self.boots, self.slots_id, self.defaults_id
         return _sealed(_FIELDS.pack(self.image_crc, self.description_crc, self.settings.pack(), *numbers, *places))
 
 

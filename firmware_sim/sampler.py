@@ -5,7 +5,7 @@ from bitfleet._edge.board.fit import RefusedError, max_sampled_windows
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.link import samples, uploads
 from bitfleet._edge.link.codec import PayloadCodec
-from bitfleet._edge.link.description import Limits
+from bitfleet._edge.link.description import FirmwareLimits
 from bitfleet._edge.link.downlinks import Resend
 from bitfleet._edge.link.reports import Refusal, Sampling
 
@@ -17,7 +17,7 @@ class Sampler:
         self._ranges: list[tuple[int, int]] = []  # that are still to be sent
         self._tag = self._wanted = 0
 
-    def start(self, model: Model, limits: Limits, windows: int, tag: int) -> None:
+    def start(self, model: Model, limits: FirmwareLimits, windows: int, tag: int) -> None:
         if not (room := max_sampled_windows(model.encoder.signal, limits)):
             raise RefusedError(Refusal.RAM)
         self.status, self._tag, self._wanted = Sampling.MEASURING, tag, min(windows, room)

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bitfleet._edge.link import order_cost
-from bitfleet._edge.link.description import Limits
-from bitfleet._edge.link.device_facts import DeviceFacts, Downlinks
+from bitfleet._edge.link.description import FirmwareLimits
+from bitfleet._edge.link.device_facts import DeviceFacts, LinkLimits
 from bitfleet._edge.link.downlinks import HEADER_BYTES, transfer_downlinks
 from bitfleet._edge.link.orders import DEFAULT_CANARIES, Order, WantedModel
 from bitfleet._edge.link.regions import REGIONS
@@ -65,7 +65,7 @@ def update_cost(groups: Sequence[tuple[Trace, int]], image_bytes: int) -> Update
 
 def _reports(downlinks: int, days: float, loss: float) -> float:
     """A device reports until an answer reaches it. It backs off while it waits for each new day, and after the end."""
-    doublings = math.log2(Limits.report_s / Limits.retry_s)
+    doublings = math.log2(FirmwareLimits.report_s / FirmwareLimits.retry_s)
     return downlinks / (1 - loss) ** 2 + (int(days) + 0.5) * doublings
 
 
@@ -80,8 +80,8 @@ def _representatives(groups: Sequence[tuple[Trace, int]]) -> dict[str, DeviceFac
 
 def _facts(trace: Trace, devices: float) -> DeviceFacts:
     link = trace.link
-    allowed = Downlinks(size := downlink_limit(link))
+    allowed = LinkLimits(size := downlink_limit(link))
     if isinstance(link, LoRaWANLink):
         duty_s = devices * REGIONS[link.region].duty_s(size, link.spreading_factor)
-        allowed = Downlinks(size, link.downlinks_per_day or None, link.region, duty_s)
+        allowed = LinkLimits(size, link.downlinks_per_day or None, link.region, duty_s)
     return DeviceFacts(None, None, None, {}, {}, False, allowed, ("model",), float(trace.gaps_s.mean()))

@@ -16,7 +16,7 @@ from bitfleet._edge.board.fit import RefusedError
 from bitfleet._edge.errors import BitfleetError, FrameError
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.link import downlinks, reports, uploads
-from bitfleet._edge.link.description import MIN_PAYLOAD_BYTES, Description, Limits, Traits
+from bitfleet._edge.link.description import MIN_PAYLOAD_BYTES, Description, FirmwareLimits, Traits
 from bitfleet._edge.link.downlinks import (
     Cancel,
     Command,
@@ -40,7 +40,7 @@ _FALLBACKS = 2  # the spare, and then the firmware's own model and settings
 
 
 @lru_cache(maxsize=16)
-def python_board(model: Model, limits: Limits) -> Description:
+def python_board(model: Model, limits: FirmwareLimits) -> Description:
     """The description of a device that starts with this model, and takes physical values."""
     return replace(fit.describe(model.encoder.signal, blob.image(model)), limits=limits)
 
@@ -82,6 +82,7 @@ class Updater:
         self._wait_s = board.limits.retry_s  # before the report is repeated
         self._state = self._journal.read() or State(0, 0, settings, generation=zlib.crc32(name.encode()) & 0xFFFF)
         self._recover()
+        self._check_settings()
         self.open(now_ms)
 
     @property
@@ -191,10 +192,11 @@ class Updater:
                 self._report_soon()
 
     def _recover(self) -> None:
-        """Count a boot on trial, or drop the model and the settings that another firmware left."""
-        state = self._state
-        if state.description_crc != self.board.crc:
-            state.description_crc, state.spare_crc, state.refusal = self.board.crc, 0, Refusal.NONE
+        """Count a boot on trial, or start afresh if the program has another model or has moved the slots."""
+        state, slots_id = self._state, (self.board.linked_id + self.board.limits.slot_bytes) & 0xFFFFFFFF
+        state.description_crc = self.board.crc
+        if state.slots_id != slots_id:
+            state.slots_id, state.spare_crc, state.refusal = slots_id, 0, Refusal.NONE
             self._roll_back()
         elif state.phase == Phase.TRIAL:
             state.boots += 1
@@ -202,6 +204,13 @@ class Updater:
                 self._give_up_trial(Refusal.REBOOTS)
             else:
                 self._journal.save(state)
+
+    def _check_settings(self) -> None:
+        """Go back to the program's own settings if those have changed, or if its bounds rule out the stored ones."""
+        state, defaults_id = self._state, zlib.crc32(self._defaults.pack())
+        if state.defaults_id != defaults_id or self.board.limits.broken_bound(state.settings):
+            state.settings = self._defaults
+        state.defaults_id = defaults_id
 
     def _load(self) -> tuple[Model, int]:
         state, limits = self._state, self.board.limits

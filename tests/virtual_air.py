@@ -20,7 +20,7 @@ from bitfleet._edge.blob.versions import version_of
 from bitfleet._edge.inference.tree import Tree
 from bitfleet._edge.link.airtime import LORAWAN_OVERHEAD_BYTES, lora_airtime_s
 from bitfleet._edge.link.codec import PayloadCodec
-from bitfleet._edge.link.description import Limits
+from bitfleet._edge.link.description import FirmwareLimits
 from bitfleet._edge.link.downlinks import DeviceSettings, command_type
 from bitfleet._edge.link.frames import Frame, FrameKind, pack_frame
 from bitfleet._edge.link.orders import new_order, pack_order
@@ -71,7 +71,7 @@ def window_of(model):
 class Node:
     """A device that sends one code in each period, and whatever its updater has to send."""
 
-    def __init__(self, name, model, period_s, limits=Limits(firmware="1.0"), verify=None):  # noqa: B008
+    def __init__(self, name, model, period_s, limits=FirmwareLimits(firmware="1.0"), verify=None):  # noqa: B008
         self.name, self.flash, self.seq, self.boot = name, MemoryFlash(), 0, 0
         self.saturates = self.falls_silent = lambda model: False
         self._arguments = name, model, python_board(model, limits), DeviceSettings(round(1000 * period_s)), self.flash

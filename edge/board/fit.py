@@ -11,7 +11,7 @@ from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.inference.signal import MAX_CHANNELS, Signal
 from bitfleet._edge.link import frames, samples
-from bitfleet._edge.link.description import ChannelCounts, Description, Limits, Traits
+from bitfleet._edge.link.description import ChannelCounts, Description, FirmwareLimits, Traits
 from bitfleet._edge.link.downlinks import DeviceSettings
 from bitfleet._edge.link.reports import Refusal
 from bitfleet._edge.link.uploads import MAX_UPLOAD_BYTES
@@ -46,7 +46,11 @@ def describe(signal: Signal, image: bytes, sensors: Sequence[Sensor] | None = No
         own = zip(*(values.tolist() for values in scaling(signal, (), ())), strict=True)
         meanings = [(sensor.scale, sensor.offset) for sensor in sensors] or own
         steps = zip(signal.exponents.tolist(), signal.origins.tolist(), strict=True)
-        counts = tuple(ChannelCounts._make(meaning + step) for meaning, step in zip(meanings, steps, strict=True))
+        sources = [sensor.source for sensor in sensors if sensor.source is not None] or range(signal.n_channels)
+        counts = tuple(
+            ChannelCounts._make((*meaning, *step, source))
+            for meaning, step, source in zip(meanings, steps, sources, strict=True)
+        )
     names = signal.channels if signal.n_channels <= MAX_CHANNELS else ()
     return Description(_RELEASE, VERSION, image_crc(image), signal.rate_hz, signal.n_channels, names, counts)
 
@@ -59,12 +63,12 @@ def check_signal(signal: Signal, board: Description) -> None:
         raise RefusedError(Refusal.RATE, f"it samples at {board.rate_hz:g} Hz, and the model at {signal.rate_hz:g} Hz")
 
 
-def check_ram(model: Model, limits: Limits, *, classifier: bool = True) -> None:
+def check_ram(model: Model, limits: FirmwareLimits, *, classifier: bool = True) -> None:
     if (needed := ram_bytes(model, classifier=classifier)) > limits.ram_bytes:
         raise RefusedError(Refusal.RAM, f"it has {limits.ram_bytes:,} bytes of RAM for a model that needs {needed:,}")
 
 
-def check_frames(model: Model, settings: DeviceSettings, limits: Limits, *, classifier: bool = True) -> None:
+def check_frames(model: Model, settings: DeviceSettings, limits: FirmwareLimits, *, classifier: bool = True) -> None:
     """Refuse a model and settings with which a frame cannot be made, queued or sent."""
     signal = model.encoder.signal
     if not classifier and (settings.send == "label" or settings.heartbeat_s):
@@ -82,7 +86,7 @@ def check_frames(model: Model, settings: DeviceSettings, limits: Limits, *, clas
         raise RefusedError(Refusal.SETTINGS, message)
 
 
-def check_settings(model: Model, settings: DeviceSettings, limits: Limits, *, classifier: bool = True) -> None:
+def check_settings(model: Model, settings: DeviceSettings, limits: FirmwareLimits, *, classifier: bool = True) -> None:
     """Refuse new settings that a device with this model would refuse."""
     if message := limits.broken_bound(settings):
         raise RefusedError(Refusal.BOUNDS, message)
@@ -91,11 +95,11 @@ def check_settings(model: Model, settings: DeviceSettings, limits: Limits, *, cl
     check_frames(model, settings, limits, classifier=classifier)
 
 
-def can_run_tree(model: Model, limits: Limits) -> bool:
+def can_run_tree(model: Model, limits: FirmwareLimits) -> bool:
     return model.tree.in_integers or Traits.HAS_FLOATS in limits.traits
 
 
-def max_sampled_windows(signal: Signal, limits: Limits) -> int:
+def max_sampled_windows(signal: Signal, limits: FirmwareLimits) -> int:
     """How many windows a device can take for one request."""
     room = min(limits.sample_bytes, MAX_UPLOAD_BYTES) - samples.HEADER_BYTES
     return min(max(room, 0) // samples.window_bytes(signal.window, signal.n_channels), 255)

@@ -15,12 +15,14 @@ from bitfleet._edge.link.downlinks import SENDS, DeviceSettings
 MAX_INTERVAL_S = 2_000_000  # a device compares times in 31 bits of milliseconds
 MAX_SLOT_BYTES = 8 * 0xFFFF  # a report counts the units received in 16 bits
 MIN_PAYLOAD_BYTES = 11
+MAX_DESCRIPTION_BYTES = 1 << 14
 
 _VERSION = 1
+_MAX_VERSION_LENGTH = 40
 _LIMITS = struct.Struct("<8I4H4B12s")
 _NUMBER = struct.Struct("<d")
 _NAMED, _COUNTED = 1, 2
-_NEW_SCALE, _NEW_OFFSET = 1, 2
+_NEW_SCALE, _NEW_OFFSET, _MOVED = 1, 2, 4
 
 
 class Traits(IntFlag):
@@ -32,7 +34,7 @@ class Traits(IntFlag):
 
 
 @dataclass(frozen=True)
-class Limits:
+class FirmwareLimits:
     """What a program has room for, and allows. It is C's `bf_limits`. The defaults are those of a Python device."""
 
     ram_bytes: int = MAX_UINT
@@ -109,6 +111,8 @@ class ChannelCounts(NamedTuple):
     exponent: int
     """This and the origin are those of the linked model, whose conversion the device already has."""
     origin: int
+    source: int
+    """The place of its count in the board's samples, from 0."""
 
 
 @dataclass(frozen=True)
@@ -125,12 +129,17 @@ class Description:
     """Empty if they have no names."""
     counts: tuple[ChannelCounts, ...]
     """Empty if the device takes physical values, and so needs no sensor table."""
-    limits: Limits = Limits()
+    limits: FirmwareLimits = FirmwareLimits()
 
     @cached_property
     def crc(self) -> int:
         """What reports name it by."""
         return zlib.crc32(self.pack())
+
+    @cached_property
+    def linked_id(self) -> int:
+        """Names the linked model and its conversions, on which a model in a slot depends. It outlasts an upgrade."""
+        return zlib.crc32(replace(self, runtime="", blob_version=0).pack_exported())
 
     def pack(self) -> bytes:
         return self.pack_exported() + self.limits.pack()
@@ -147,22 +156,26 @@ class Description:
         writer.uint(_NAMED * bool(self.channels) | _COUNTED * bool(self.counts))
         for name in self.channels:
             writer.text(name)
-        last = ChannelCounts(1, 0, 0, 0)
-        for counts in self.counts:
+        last = ChannelCounts(1, 0, 0, 0, 0)
+        for channel, counts in enumerate(self.counts):
             changes = {_NEW_SCALE: counts.scale, _NEW_OFFSET: counts.offset}
             changes = {flag: value for (flag, value), old in zip(changes.items(), last, strict=False) if value != old}
-            writer.uint(sum(changes))
+            writer.uint(sum(changes) | _MOVED * (counts.source != channel))
             writer.data += b"".join(map(_NUMBER.pack, changes.values()))
             writer.sint(counts.exponent)
             writer.sint(counts.origin)
+            if counts.source != channel:
+                writer.uint(counts.source)
             last = counts
         return bytes(writer.data) + bytes(len(writer.data) % 2)
 
 
 def parse_description(data: bytes) -> Description:
     """Read a description. Its `crc` is that of these bytes, however they spell it."""
-    if len(data) <= _LIMITS.size:
-        raise FrameError(f"{len(data)} bytes are too few for a description")
+    if not _LIMITS.size < len(data) <= MAX_DESCRIPTION_BYTES:
+        raise FrameError(
+            f"a description takes {_LIMITS.size + 1} to {MAX_DESCRIPTION_BYTES:,} bytes, not {len(data):,}"
+        )
     if data[0] != _VERSION:
         raise FrameError(f"the description has version {data[0]}; upgrade bitfleet")
     try:
@@ -174,27 +187,37 @@ def parse_description(data: bytes) -> Description:
 
 
 def _read_exported(reader: Reader) -> Description:
-    runtime, blob_version, linked_crc = reader.text("the release"), reader.uint("a version"), reader.uint("a CRC")
+    runtime = _shown(reader.text("the release"))
+    blob_version, linked_crc = reader.uint("a version"), reader.uint("a CRC")
     rate_hz, n_channels = reader.f32("the sample rate", 0, 1e12), reader.uint("the number of channels", 1, 4096)
     parts = reader.uint("the list of parts", 0, _NAMED | _COUNTED)
     names = tuple(reader.text("a channel's name") for _ in range(n_channels if parts & _NAMED else 0))
     counts, scale, offset = [], 1.0, 0.0
-    for _ in range(n_channels if parts & _COUNTED else 0):
-        changes = reader.uint("a channel's flags", 0, _NEW_SCALE | _NEW_OFFSET)
+    for channel in range(n_channels if parts & _COUNTED else 0):
+        changes = reader.uint("a channel's flags", 0, _NEW_SCALE | _NEW_OFFSET | _MOVED)
         scale, offset = (
             _NUMBER.unpack(reader.take("a channel", _NUMBER.size))[0] if changes & flag else old
             for flag, old in ((_NEW_SCALE, scale), (_NEW_OFFSET, offset))
         )
         if not (scale and math.isfinite(scale) and math.isfinite(offset)):
             raise BlobError(f"a count cannot mean {scale:g} units from {offset:g}")
-        counts.append(ChannelCounts(scale, offset, reader.sint("an exponent"), reader.sint("an origin")))
+        exponent, origin = reader.sint("an exponent"), reader.sint("an origin")
+        source = reader.uint("a channel's place", 0, n_channels - 1) if changes & _MOVED else channel
+        counts.append(ChannelCounts(scale, offset, exponent, origin, source))
+    if len({each.source for each in counts}) < len(counts):
+        raise BlobError("two channels have the same place in a sample")
     return Description(runtime, blob_version, linked_crc, rate_hz, n_channels, names, tuple(counts))
 
 
-def _read_limits(data: bytes) -> Limits:
+def _read_limits(data: bytes) -> FirmwareLimits:
     *numbers, traits, firmware = _LIMITS.unpack(data[-_LIMITS.size :])
-    text = firmware.partition(b"\0")[0].decode(errors="replace")
-    limits = replace(Limits(*numbers), traits=Traits(traits), firmware=text)
+    text = _shown(firmware.partition(b"\0")[0].decode(errors="replace"))
+    limits = replace(FirmwareLimits(*numbers), traits=Traits(traits), firmware=text)
     if problem := limits.problem:
         raise BlobError(problem)
     return limits
+
+
+def _shown(version: str) -> str:
+    """A version goes into statuses, metrics and terminals, so it is kept short and printable."""
+    return "".join(each if each.isprintable() else "?" for each in version[:_MAX_VERSION_LENGTH])

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 
-class Downlinks(NamedTuple):
+class LinkLimits(NamedTuple):
     """What a device's link allows."""
 
     max_bytes: int
@@ -28,7 +28,7 @@ class DeviceFacts(NamedTuple):
     wanted: dict[str, Any]
     """The settings, and the `model_version`, that orders want of it and that it has not confirmed."""
     needs_cable: bool
-    downlinks: Downlinks | None
+    downlinks: LinkLimits | None
     models: tuple[str, ...]
     interval_s: float | None
     bounds: Mapping[str, Any] = {}
@@ -43,7 +43,7 @@ def read_facts(status: Mapping[str, Any]) -> DeviceFacts:
 
     link, settings = status.get("downlinks"), dict(status.get("settings") or {})
     intervals_s = optional(float, status, "interval_s"), optional(float, settings, "period_s")
-    downlinks = link and Downlinks(
+    downlinks = link and LinkLimits(
         int(link["max_bytes"]),
         optional(int, link, "per_day"),
         optional(str, link, "radio_gateway"),

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from bitfleet._edge.link.device_facts import DeviceFacts, Downlinks
+from bitfleet._edge.link.device_facts import DeviceFacts, LinkLimits
 from bitfleet._edge.link.device_names import glob_matcher
 from bitfleet._edge.link.downlinks import transfer_downlinks
 from bitfleet._edge.link.orders import Order
@@ -68,7 +68,7 @@ def estimate(order: Order, fleet: Mapping[str, DeviceFacts], image_bytes: int = 
     return Cost(len(durations_s), downlinks, seconds / DAY_S, states.count("skipped"), states.count("needs_cable"))
 
 
-def _downlinks(order: Order, facts: DeviceFacts, link: Downlinks, image_bytes: int) -> int:
+def _downlinks(order: Order, facts: DeviceFacts, link: LinkLimits, image_bytes: int) -> int:
     if order.rollout:
         return transfer_downlinks(image_bytes + len(order.rollout.signature or "") // 2, link.max_bytes)
     if order.samples and (per_request := facts.bounds.get("windows", [0])[-1]):
@@ -81,7 +81,7 @@ def _measuring_s(order: Order, facts: DeviceFacts) -> float:
     return frames * (facts.interval_s or 0)
 
 
-def _duration_s(downlinks: int, link: Downlinks, interval_s: float) -> float:
+def _duration_s(downlinks: int, link: LinkLimits, interval_s: float) -> float:
     """Each downlink follows an uplink, and those beyond an allowance wait for another day."""
     full_days, last_day = divmod(link.used_today + downlinks - 1, link.per_day) if link.per_day else (0, 0)
     return max(downlinks * interval_s, full_days * DAY_S + min(last_day + 1, downlinks) * interval_s)

@@ -9,7 +9,7 @@
 extern "C" {
 #endif
 
-BF_ASSERT(the_structs_have_no_padding, sizeof(bf_state) == 40 && sizeof(bf_limits) == 56);
+BF_ASSERT(the_structs_have_no_padding, sizeof(bf_state) == 48 && sizeof(bf_limits) == 56);
 
 enum { BF_DESCRIBE, BF_START, BF_FRAGMENT, BF_CONFIRM, BF_CANCEL, BF_REVERT, BF_SET, BF_TAKE_SAMPLES, BF_RESEND };
 

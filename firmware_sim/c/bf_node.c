@@ -126,6 +126,7 @@ bf_status bf_node_start(bf_node *node, const char *name, unsigned boot, uint32_t
     if (board->verify) board->limits.traits |= BF_NEEDS_SIGNATURE;
     while (*name) seed = bf_crc(seed, (uint8_t)*name++);
     bf_update_start(&node->updater, board, (uint16_t)seed);
+    bf_check_settings(&node->updater);
     node->updater.battery = battery;
     node->sender.boot = (uint8_t)boot;
     bf_status status = change_over(node, now_ms);

@@ -46,9 +46,10 @@ void bf_update_start(bf_updater *updater, const bf_board *board, uint16_t seed) 
     uint32_t exported_bytes = board->firmware->description_bytes;
     updater->undescribed = updater->description_bytes = exported_bytes + (uint32_t)sizeof(bf_limits);
     uint32_t crc = bf_flash_crc(0, exported, exported + exported_bytes);
-    crc = bf_flash_crc(crc, limits, limits + sizeof(bf_limits));
-    if (state->description_crc != crc) { /* the model and the settings that another firmware left are dropped */
-        state->description_crc = crc;
+    state->description_crc = bf_flash_crc(crc, limits, limits + sizeof(bf_limits));
+    uint32_t slots_id = board->firmware->linked_id + board->limits.slot_bytes;
+    if (state->slots_id != slots_id) { /* a cable has brought another model, or moved the slots */
+        state->slots_id = slots_id;
         state->spare_crc = state->refusal = 0;
         bf_roll_back(updater);
     } else if (state->phase == BF_TRIAL) {

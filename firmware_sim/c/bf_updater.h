@@ -1,6 +1,7 @@
 /* A device's side of downlinks, which docs/downlinks.md specifies. Most programs use it through bf_node.h.
  *
  *     bf_update_start    once, to read the flash
+ *     bf_check_settings  once, if another release of the program may have left settings there
  *     bf_update_open     whenever `changed` is set, once the windows of the running model have been sent
  *     bf_update_receive  each downlink
  *     bf_update_peek     writes a report or the description, if one is due; call bf_update_sent when it has gone
@@ -33,6 +34,7 @@ typedef struct {
     const bf_model *model; /* it runs until another is sent, and whenever no slot holds a sound one */
     const uint8_t *description;
     uint32_t description_bytes;
+    uint32_t linked_id;        /* names the model and its conversions, and is the same under a later runtime */
     uint32_t period_us;        /* between samples; 0 if that is not known */
     void (*map)(bf_model *);   /* NULL unless an axis map reorders the channels */
 } bf_firmware;
@@ -101,7 +103,10 @@ typedef struct {
     uint32_t spare_crc;
     uint16_t generation;
     uint8_t current, spare;
-    uint32_t length, boots, crc;
+    uint32_t length, boots;
+    uint32_t slots_id;    /* what the models in the slots depend on: the firmware's `linked_id` plus `slot_bytes` */
+    uint32_t defaults_id; /* the CRC of the program's own settings */
+    uint32_t crc;
 } bf_state;
 
 #define BF_NO_BATTERY 255
@@ -120,8 +125,11 @@ struct bf_updater {
     int clean;
 };
 
-/* `seed` is the first generation, and should differ between devices. Call bf_update_open next. */
+/* `seed` is the first generation, and should differ between devices. */
 void bf_update_start(bf_updater *updater, const bf_board *board, uint16_t seed);
+
+/* Goes back to the program's own settings if those have changed, or if its bounds rule out the ones in flash. */
+void bf_check_settings(bf_updater *updater);
 
 /* Checks the model that is to run, and opens it as `device`. If it fails, the one before it is opened. Then call
  * bf_start with the settings, and restore the sender's `seq`. It fails only if the linked model does. */

@@ -5,8 +5,8 @@ a later generation answers it, and a report with the same generation shows that 
 report by itself, so on a thin link the gateway waits for that before it repeats a downlink blindly.
 """
 
-from bitfleet._edge.link.description import MIN_PAYLOAD_BYTES, Description, Limits
-from bitfleet._edge.link.device_facts import Downlinks
+from bitfleet._edge.link.description import MIN_PAYLOAD_BYTES, Description, FirmwareLimits
+from bitfleet._edge.link.device_facts import LinkLimits
 from bitfleet._edge.link.downlinks import Command, Fragment, Start, pack_downlink
 from bitfleet._edge.link.order_cost import DAY_S, STARTING_SHARE
 from bitfleet._edge.link.regions import DUTY_PERIOD_S
@@ -26,17 +26,17 @@ _SERIAL_BACKLOG_S = 0.5
 _SHARES: dict[type, float] = {Start: STARTING_SHARE, Fragment: 0.9}
 
 
-def link_of(reporter: Reporter, board: Description | None) -> Downlinks:
+def link_of(reporter: Reporter, board: Description | None) -> LinkLimits:
     limit, path = board.limits.downlink_bytes if board else MIN_PAYLOAD_BYTES, reporter.path
     if not isinstance(path, RadioPath):
-        return reporter.restored_link or Downlinks(limit)
+        return reporter.restored_link or LinkLimits(limit)
     size = min(limit, path.max_bytes, path.region.rx2_bytes if reporter.needs_rx2 else limit)
     duty_s = round(path.region.duty_s(size, path.spreading_factor), 1)
-    return Downlinks(size, path.per_day, path.radio_gateway, duty_s)
+    return LinkLimits(size, path.per_day, path.radio_gateway, duty_s)
 
 
 def may_repeat(outstanding: Outstanding, reporter: Reporter, board: Description | None, now: float) -> bool:
-    limits = board.limits if board else Limits()
+    limits = board.limits if board else FirmwareLimits()
     waited_s, patience = now - outstanding.sent_at, 1 << min(outstanding.repeats, _MAX_DOUBLINGS)
     if waited_s < 0:  # the clock was set back
         return True

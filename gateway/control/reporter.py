@@ -5,7 +5,7 @@ from typing import Any
 
 from bitfleet._edge.errors import FrameError
 from bitfleet._edge.link.description import Description, parse_description
-from bitfleet._edge.link.device_facts import Downlinks
+from bitfleet._edge.link.device_facts import LinkLimits
 from bitfleet._edge.link.downlinks import Command
 from bitfleet._edge.link.reports import WHOLE_BYTES, Report, ReportJoiner
 from bitfleet._edge.link.uploads import UploadFragment, UploadJoiner
@@ -40,7 +40,7 @@ class Reporter:
     own_board: Description | None = None
     """The description that this device itself has uploaded."""
     path: ReturnPath | None = None
-    restored_link: Downlinks | None = None
+    restored_link: LinkLimits | None = None
     """What an earlier process knew of its link, until it is heard again."""
     wanted: dict[str, Any] | None = None
     outstanding: Outstanding | None = None

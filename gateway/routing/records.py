@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from bitfleet._edge.inference.model import Label
-from bitfleet._edge.link.device_facts import Downlinks
+from bitfleet._edge.link.device_facts import LinkLimits
 from bitfleet._edge.link.frames import Frame
 from bitfleet._gateway.routing.sequence import Checkpoint
 from bitfleet._gateway.traffic import FrameType, LinkInfo, Uplink
@@ -70,7 +70,7 @@ class Reported(NamedTuple):
     settings: dict[str, Any]
     wanted: dict[str, Any]
     bounds: dict[str, Any] | None
-    downlinks: Downlinks | None
+    downlinks: LinkLimits | None
     report: bytes  # the latest, for the next process
 
 

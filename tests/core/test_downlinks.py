@@ -12,7 +12,7 @@ from bitfleet._edge.board.fit import RefusedError, describe, image_crc
 from bitfleet._edge.board.sensors import sensors_for
 from bitfleet._edge.board.transfer import Transfer, build_transfer, image_crcs
 from bitfleet._edge.errors import BitfleetError, FrameError
-from bitfleet._edge.link.description import Limits, Traits, parse_description
+from bitfleet._edge.link.description import FirmwareLimits, Traits, parse_description
 from bitfleet._edge.link.downlinks import (
     Confirm,
     DeviceSettings,
@@ -34,7 +34,7 @@ from bitfleet._firmware_sim.updater import Updater, python_board
 
 MODEL, SETTINGS = random_model(channels=6), DeviceSettings()
 SENSORS = sensors_for(MODEL.encoder.signal, [1 / 8192] * 3 + [0.00053263] * 3, ())
-BOARD = replace(describe(MODEL.encoder.signal, image(MODEL), SENSORS), limits=Limits(traits=Traits(0)))
+BOARD = replace(describe(MODEL.encoder.signal, image(MODEL), SENSORS), limits=FirmwareLimits(traits=Traits(0)))
 REPORT = Report(0x0102, 0xA1A2A3A4, 0xB1B2B3B4, DeviceSettings(1000, 60, 1, "label"), Phase.TRIAL, Sampling.SENT)
 DOWNLINKS = {
     "11 0201 000400 0001020304050607": Start(1024, bytes(range(8))),
@@ -146,7 +146,7 @@ def test_a_gateway_says_why_a_board_cannot_take_a_model(model, board, sentence):
 
 def test_a_python_device_keeps_its_model_in_a_file(tmp_path):
     def boot():
-        return Updater("pi", MODEL, python_board(MODEL, Limits()), SETTINGS, FileFlash(tmp_path / "flash"))
+        return Updater("pi", MODEL, python_board(MODEL, FirmwareLimits()), SETTINGS, FileFlash(tmp_path / "flash"))
 
     transfer = build_transfer(new := random_model(1, channels=6), boot().board, SETTINGS)
     while (report := (updater := boot()).report).phase != Phase.TRIAL:

@@ -13,14 +13,14 @@ from bitfleet._edge.board.fit import describe
 from bitfleet._edge.board.sensors import sensors_for
 from bitfleet._edge.board.transfer import build_transfer
 from bitfleet._edge.inference.blocks import FeatureConfig, Octaves, Statistics
-from bitfleet._edge.link.description import Limits, Traits
+from bitfleet._edge.link.description import FirmwareLimits, Traits
 from bitfleet._edge.link.downlinks import DeviceSettings, pack_downlink
 from bitfleet._edge.link.reports import Phase, ReportJoiner, is_report
 from bitfleet._firmware_sim.updater import Updater
 
 NAME, PAGE_BYTES = "cow-7", 128
 UNTOUCHED, HALF_DONE, DONE, RETURNS_AN_ERROR = 0, 1, 2, 4
-LIMITS = Limits(
+LIMITS = FirmwareLimits(
     ram_bytes=5000,
     slot_bytes=12 * PAGE_BYTES,
     queue_bytes=256,
@@ -139,8 +139,8 @@ class StrictFlash:
 class Twins:
     """The C updater and Python's in step. Every call checks that they answer alike, and leave the same flash."""
 
-    def __init__(self, c, name="plain", limits=LIMITS, cells=None, erased=255, now_ms=0):
-        self.c, self.firmware, self.now_ms = c, firmware(name), now_ms
+    def __init__(self, c, name="plain", limits=LIMITS, cells=None, erased=255, now_ms=0, settings=SETTINGS):
+        self.c, self.firmware, self.now_ms, self.settings = c, firmware(name), now_ms, settings
         self.board = self.firmware.board(limits)
         self.flash = StrictFlash(cells or np.random.default_rng(0).bytes(FLASH_BYTES), erased)
         self.joiner, self.report, self.uploads = ReportJoiner(), None, []
@@ -170,8 +170,8 @@ class Twins:
         board, linked = self.board, self.firmware.model
         verify = (lambda image, mark: mark == image[:-5:-1]) if Traits.NEEDS_SIGNATURE in board.limits.traits else None
         status, self.python = self.both(
-            lambda: Updater(NAME, linked, board, SETTINGS, self.flash, verify=verify, now_ms=self.now_ms),
-            *("B", self.firmware.index, self.now_ms, board.limits.pack() + SETTINGS.pack()),
+            lambda: Updater(NAME, linked, board, self.settings, self.flash, verify=verify, now_ms=self.now_ms),
+            *("B", self.firmware.index, self.now_ms, board.limits.pack() + self.settings.pack()),
         )
         assert status == bytes(4)
 

@@ -46,6 +46,7 @@ from bitfleet._edge.link.frames import read_raw
 from bitfleet._edge.link.reports import Phase, Refusal, Sampling, is_report
 from bitfleet._edge.link.samples import raw_frames
 from bitfleet._edge.link.uploads import UploadJoiner, parse_upload
+from bitfleet._firmware_sim.updater import Updater
 
 FIRMWARES = pytest.mark.parametrize("name", ["plain", "banked"])
 
@@ -203,6 +204,36 @@ def test_a_new_firmware_starts_from_its_own_model_and_keeps_only_the_generation(
     after = Twins(c_node, "banked", cells=twins.flash.cells).listen()
     assert (after.generation, after.settings) == (before.generation, DeviceSettings())
     assert (after.image_crc, after.spare_crc) == (crc(small_model(1, levels=2)), 0)
+
+
+@pytest.mark.parametrize(
+    ("limits", "own_period_ms", "seed", "period_ms"),
+    [
+        ({"firmware": "2.0", "retry_s": 99, "ram_bytes": 6000}, 0, 2, 5000),
+        ({"max_period_ms": 4000}, 0, 2, 0),
+        ({"sends": 0}, 0, 2, 0),
+        ({}, 700, 2, 700),
+        ({"slot_bytes": 0}, 0, 0, 0),
+    ],
+)
+def test_a_new_release_of_a_program_keeps_what_it_does_not_overrule(c_node, limits, own_period_ms, seed, period_ms):
+    twins = Twins(c_node)
+    update(twins, small_model(2))
+    twins.command(Set(DeviceSettings(5000)))
+    twins = Twins(c_node, "plain", replace(LIMITS, **limits), twins.flash.cells, settings=DeviceSettings(own_period_ms))
+    report = twins.listen()
+    assert (report.image_crc, report.settings.period_ms) == (crc(small_model(seed)), period_ms)
+    assert report.description_crc == twins.board.crc
+    twins.measure()
+
+
+def test_upgrading_bitfleet_keeps_the_model_and_the_settings(c_node):
+    twins = Twins(c_node)
+    update(twins, small_model(2))
+    before = twins.command(Set(DeviceSettings(5000)))
+    upgraded = replace(twins.board, runtime="9.0", blob_version=9)
+    after = Updater("cow-7", twins.firmware.model, upgraded, DeviceSettings(), twins.flash).report
+    assert after == before._replace(description_crc=upgraded.crc)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from rich.console import Console
 from rigs import FakeSensor
 from virtual_air import START, Air, Radio, model_of_size, version, window_of
 
-from bitfleet._edge.link.description import Limits
+from bitfleet._edge.link.description import FirmwareLimits
 from bitfleet._edge.link.frames import parse_frame, read_raw
 from bitfleet._edge.link.orders import pack_order
 from bitfleet._firmware_sim.updater import python_board
@@ -71,7 +71,7 @@ def test_watch_and_home_assistant_show_what_a_device_reports():
 
 def test_a_standby_sends_nothing_and_carries_on_from_its_partners_progress():
     air = Air(MODEL)
-    air.add(limits=Limits(sample_bytes=160))
+    air.add(limits=FirmwareLimits(sample_bytes=160))
     order = air.give("samples", windows=4)
     air.run(60, air.samples)
     air.config, air.disk = Config(id="standby", failover=("g", "standby")), {}
@@ -95,7 +95,7 @@ def test_a_gateway_that_starts_later_asks_one_of_many_like_devices_for_its_descr
 
 
 def test_two_descriptions_with_one_crc_are_not_shared(monkeypatch):
-    boards, contents = Boards(), [python_board(MODEL, Limits(firmware=name)).pack() for name in "ab"]
+    boards, contents = Boards(), [python_board(MODEL, FirmwareLimits(firmware=name)).pack() for name in "ab"]
     monkeypatch.setattr(zlib, "crc32", lambda data: 7)
     report = Air(MODEL).add()[0].updater.report._replace(description_crc=7)
     first = Reporter(report, own_board=boards.add(contents[0]))
@@ -131,10 +131,10 @@ def test_a_longer_period_does_not_put_a_device_offline():
 @pytest.mark.parametrize(
     ("limits", "wanted", "state", "cause"),
     [
-        (Limits(max_period_ms=60_000), {"period_s": 61}, "failed", "periods of 0 to 60 s"),
-        (Limits(), {"send": "compact"}, "failed", "no codebook"),
-        (Limits(uplink_bytes=51), {"send": "raw"}, "failed", "its link carries 51"),
-        (Limits(sends=0), {"period_s": 5}, "needs_cable", "takes no settings"),
+        (FirmwareLimits(max_period_ms=60_000), {"period_s": 61}, "failed", "periods of 0 to 60 s"),
+        (FirmwareLimits(), {"send": "compact"}, "failed", "no codebook"),
+        (FirmwareLimits(uplink_bytes=51), {"send": "raw"}, "failed", "its link carries 51"),
+        (FirmwareLimits(sends=0), {"period_s": 5}, "needs_cable", "takes no settings"),
     ],
 )
 def test_settings_that_a_device_would_refuse_cost_no_downlink(limits, wanted, state, cause):
@@ -158,7 +158,7 @@ def test_the_newest_order_holds_for_each_setting_even_once_it_is_cancelled():
 @pytest.mark.parametrize(("loss", "uplink_bytes", "most_downlinks"), [(0, 1024, 3), (0.2, 51, 9), (0.2, 11, 25)])
 def test_samples_come_whole_in_few_downlinks_over_thin_and_lossy_links(loss, uplink_bytes, most_downlinks):
     air = Air(MODEL, radio=Radio(next_uplink=True), loss=loss, seed=2, tick_s=60)
-    air.add(1, 60, limits=Limits(uplink_bytes=uplink_bytes, sample_bytes=160))  # two windows at a time
+    air.add(1, 60, limits=FirmwareLimits(uplink_bytes=uplink_bytes, sample_bytes=160))  # two windows at a time
     air.run(3600)
     progress = air.finish(air.give("samples", windows=5), DAY)
     samples = air.samples()
@@ -172,7 +172,7 @@ def test_samples_come_whole_in_few_downlinks_over_thin_and_lossy_links(loss, upl
 
 def test_sampling_survives_reboots_and_restarts_and_is_removed_a_week_after_it_expires():
     air = Air(MODEL)
-    (node,) = air.add(limits=Limits(sample_bytes=160))
+    (node,) = air.add(limits=FirmwareLimits(sample_bytes=160))
     first, second = air.give("samples", windows=6), air.give("samples", windows=1)
     air.run(25)
     node.reboot(0)

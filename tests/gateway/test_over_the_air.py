@@ -22,7 +22,7 @@ from virtual_air import Node, model_of_size, version, window_of
 import bitfleet
 from bitfleet._edge import blob
 from bitfleet._edge.link.broker import connected
-from bitfleet._edge.link.description import Limits
+from bitfleet._edge.link.description import FirmwareLimits
 from bitfleet._edge.link.envelope import Unwrapper, wrap
 from bitfleet._edge.link.frames import FrameKind
 from bitfleet.recording.file import read_recording
@@ -67,7 +67,7 @@ def roll_out(command, models):
 @contextmanager
 def running(exchange, count=1, downlink_bytes=1024):
     """Devices on a thread. `exchange(name, uplink)` sends, and returns the downlinks that have come for a device."""
-    limits = Limits(firmware="1.0", retry_s=1, downlink_bytes=downlink_bytes)
+    limits = FirmwareLimits(firmware="1.0", retry_s=1, downlink_bytes=downlink_bytes)
     nodes, stop = [Node(f"d{index}", OLD, PERIOD_S, limits) for index in range(count)], threading.Event()
 
     def run():

@@ -6,7 +6,7 @@ from rigs import FakeSensor
 from virtual_air import Air, Radio, model_of_size, version
 
 from bitfleet._edge import blob
-from bitfleet._edge.link.description import Limits, Traits
+from bitfleet._edge.link.description import FirmwareLimits, Traits
 from bitfleet._edge.link.device_facts import read_facts
 from bitfleet._edge.link.order_cost import estimate
 from bitfleet._edge.link.orders import new_order
@@ -14,7 +14,7 @@ from bitfleet._gateway.traffic import LinkInfo, Uplink
 
 OLD, NEW, NEWER = (model_of_size(seed) for seed in (1, 2, 3))
 HOUR, DAY = 3600, 86_400
-THIN = Limits(downlink_bytes=128)  # so that a transfer takes a while
+THIN = FirmwareLimits(downlink_bytes=128)  # so that a transfer takes a while
 
 
 def fleet(size, period_s=10.0, *, limits=None, **options):
@@ -73,7 +73,7 @@ def test_the_estimate_counts_the_allowance_that_is_already_used():
 
 
 def test_a_short_trial_starts_only_when_the_allowance_has_room_for_its_confirmation():
-    air = fleet(1, 600, limits=Limits(trial_s=4 * HOUR), radio=Radio(per_day=5), tick_s=600)
+    air = fleet(1, 600, limits=FirmwareLimits(trial_s=4 * HOUR), radio=Radio(per_day=5), tick_s=600)
     assert air.finish(air.roll_out(NEW), 2 * DAY).counts["updated"] == 1
 
 
@@ -87,7 +87,7 @@ def test_a_server_that_uses_only_the_second_window_gets_smaller_fragments(tells)
 def test_links_of_eleven_bytes_carry_a_rollout_despite_loss():
     old, new = model_of_size(1, 400), model_of_size(2, 400)
     air = Air(old, loss=0.2, tick_s=60)
-    air.add(2, 60, limits=Limits(uplink_bytes=11, downlink_bytes=11))
+    air.add(2, 60, limits=FirmwareLimits(uplink_bytes=11, downlink_bytes=11))
     air.run(HOUR)
     assert air.finish(air.roll_out(new), DAY).counts["updated"] == 2
     assert max(each.size for each in air.aired) == 11
@@ -164,8 +164,8 @@ def test_a_canary_that_hears_nothing_makes_way_for_another():
 
 def test_devices_that_cannot_or_should_not_take_the_model_are_sent_nothing():
     air = fleet(2)
-    air.add(limits=Limits(slot_bytes=0))
-    air.add(limits=Limits(uplink_bytes=11))
+    air.add(limits=FirmwareLimits(slot_bytes=0))
+    air.add(limits=FirmwareLimits(uplink_bytes=11))
     air.add(model=random_model(9))
     air.nodes["d1"].updater.battery = 5
     air.run(400)
@@ -259,7 +259,7 @@ def test_a_device_that_was_flashed_with_a_later_version_is_left_alone():
 
 def test_the_encoder_goes_alone_only_to_a_device_that_needs_no_classifier():
     air = fleet(1)
-    air.add(limits=Limits(traits=Traits(0)))
+    air.add(limits=FirmwareLimits(traits=Traits(0)))
     air.run(20)
     air.roll_out(NEW, encoder_only=True, canaries=0)
     air.run(11)
