@@ -1,12 +1,11 @@
 """How many devices with a broken sensor, and how many healthy ones, are flagged. docs/teaching.md has the results.
 
-A device is 20 consecutive test windows of one class and one person or machine. It takes about five core-minutes.
+A device is 20 consecutive test windows of one class and one person or machine. It takes about six core-minutes.
 """
 
 import argparse
 import warnings
 from collections.abc import Callable, Iterator
-from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +17,10 @@ from bitfleet._edge.evaluation.dataset import Dataset
 from bitfleet._edge.evaluation.smoothing import Smoother, Smoothing
 from bitfleet._edge.evaluation.window_scores import WindowScores
 from bitfleet._edge.inference.model import Model
+from bitfleet._edge.learn.encoder.simulated_faults import axis_swaps
 from bitfleet.data import read_for, read_training
 
-SETS = "watch_demo", "hapt", "cwru", "fan"
+SETS = "watch_demo", "hapt", "cwru", "fan", "wisdm_watch", "myo"
 DEVICE_WINDOWS = 20
 WRONG_SCALE = 9.8
 HARMFUL_LOSS = 0.2  # of accuracy, for a swap of axes to count
@@ -69,14 +69,10 @@ def faults(train: Dataset, test: Dataset, rows: Ints) -> Iterator[tuple[str, Flo
 
 def harmful_swaps(model: Model, test: Dataset) -> Iterator[Ints]:
     """The orders of channels that swap two axes, on every sensor or on one, and cost much accuracy."""
-    n_channels, accuracy = test.windows.shape[2], np.mean(model.predict(test.windows) == test.labels)
-    sensors = np.arange(n_channels // 3 * 3 * (n_channels % 3 == 0)).reshape(-1, 3)
-    for swapped in [sensors, *(sensors[:, None] if len(sensors) > 1 else [])]:
-        for first, second in combinations(range(3), 2):
-            order = np.arange(n_channels)
-            order[swapped[:, first]], order[swapped[:, second]] = swapped[:, second], swapped[:, first]
-            if accuracy - np.mean(model.predict(test.windows[..., order]) == test.labels) > HARMFUL_LOSS:
-                yield order
+    accuracy = np.mean(model.predict(test.windows) == test.labels)
+    for order in axis_swaps(model.encoder.signal):
+        if accuracy - np.mean(model.predict(test.windows[..., order]) == test.labels) > HARMFUL_LOSS:
+            yield order
 
 
 def flagged_shares(model: Model, judge: Judge, train: Dataset, test: Dataset, swaps: list[Ints]) -> dict[str, float]:

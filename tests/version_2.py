@@ -48,9 +48,10 @@ def random_projections(rng, encoder):
     rows, inputs = int(rng.integers(1, 12)), int(rng.integers(1, min(len(encoder.front_end), 512) + 1))
     count, width, reach = int(rng.integers(1, rows + 1)), int(rng.choice([1, 2, 3, 3, 4, 6])), rng.choice([1, 7, 15])
     weights = rng.integers(-reach, reach + 1, (rows, inputs))
-    sums, rest = np.split(features[:, :inputs] @ weights.T, [count - 1], axis=1)
+    limit = (60, 1023)[rows % 2]
+    sums, rest = np.split(features[:, :inputs].clip(-limit, limit) @ weights.T, [count - 1], axis=1)
     sums = np.c_[sums, abs(rest - rest[0]).sum(axis=1)]
-    return Projections(weights, rest[0], np.sort(sums[rng.integers(16, size=(1 << width) - 1)].T))
+    return Projections(weights, rest[0], np.sort(sums[rng.integers(16, size=(1 << width) - 1)].T), limit)
 
 
 def random_check(rng, encoder):

@@ -9,6 +9,7 @@ from bitfleet._edge.errors import BlobError
 from bitfleet._edge.fields import Key, Reader, Writer
 from bitfleet._edge.inference import projections, sensor_check
 from bitfleet._edge.inference.encoder import Encoder
+from bitfleet._edge.inference.features import FEATURE_LIMIT
 from bitfleet._edge.inference.hyperplanes import MAX_BITS
 from bitfleet._edge.inference.projections import Projections
 from bitfleet._edge.inference.sensor_check import SensorCheck
@@ -38,7 +39,7 @@ def write_code(writer: Writer, encoder: Encoder) -> None:
     if parts := check_flags + _Parts.PROJECTIONS * (values is not None):
         writer.uint(parts)
     if values is not None:
-        for count in *values.weights.shape, len(values), values.width:
+        for count in *values.weights.shape, values.limit, len(values), values.width:
             writer.uint(count)
         for array in values.weights, values.centres, values.edges:
             writer.array(array)
@@ -76,12 +77,13 @@ def read_code(reader: Reader, encoder: Encoder) -> Encoder:
 def _read_projections(reader: Reader, n_features: int) -> Projections:
     rows = reader.uint("the number of projections", 1, projections.MAX_ROWS)
     inputs = reader.uint("the projections' features", 1, min(n_features, projections.MAX_INPUTS))
+    limit = reader.uint("the projections' limit", 1, FEATURE_LIMIT)
     count = reader.uint("the number of values", 1, rows)
     n_edges = (1 << reader.uint("a value's width", 1, projections.MAX_WIDTH)) - 1
     weights = reader.array(PROJECTION_WEIGHTS, rows * inputs, -projections.MAX_WEIGHT, projections.MAX_WEIGHT)
     centres = reader.array(CENTRES, rows - count + 1, -projections.MAX_CENTRE, projections.MAX_CENTRE)
     edges = reader.array(EDGES, count * n_edges, -projections.MAX_EDGE, projections.MAX_EDGE)
-    return Projections(weights.reshape(rows, inputs), centres, edges.reshape(count, n_edges))
+    return Projections(weights.reshape(rows, inputs), centres, edges.reshape(count, n_edges), limit)
 
 
 def _read_sensor_check(reader: Reader, n_features: int, n_channels: int, names_causes: bool) -> SensorCheck:

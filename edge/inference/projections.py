@@ -37,6 +37,8 @@ class Projections:
     """For each of those other rows, the point from which its magnitude is measured."""
     edges: Ints
     """Shaped (values, 2 ** width - 1). A value is the number of its edges that its projection reaches."""
+    limit: int = FEATURE_LIMIT
+    """Each feature is first clipped to this."""
 
     def __len__(self) -> int:
         return len(self.edges)
@@ -56,7 +58,7 @@ class Projections:
 
     def write(self, features: Features, codes: Codes, first_bit: int) -> None:
         """Put the values into the codes, whose bits from `first_bit` on must be 0."""
-        _write(np.ascontiguousarray(features), *self._layout, self.width, codes, first_bit)
+        _write(np.ascontiguousarray(features), self.limit, *self._layout, self.width, codes, first_bit)
 
     def values(self, codes: Codes, first_bit: int) -> Codes:
         """The values that `write` put into the codes, shaped (codes, values)."""
@@ -64,10 +66,12 @@ class Projections:
 
 
 @kernel
-def _write(features: Features, weights: Ints, centres: Ints, edges: Ints, width: int, codes: Codes, first: int) -> None:
+def _write(
+    features: Features, limit: int, weights: Ints, centres: Ints, edges: Ints, width: int, codes: Codes, first: int
+) -> None:
     sums, inputs, last = np.zeros(weights.shape[1], np.int32), np.zeros(len(weights), np.int16), len(edges) - 1
     for row in range(len(features)):
-        project(features[row], FEATURE_LIMIT, weights, inputs, sums)
+        project(features[row], limit, weights, inputs, sums)
         energy = 0
         for i in range(len(centres)):
             energy += abs(sums[last + i] - centres[i])

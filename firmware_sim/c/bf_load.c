@@ -237,7 +237,7 @@ static BF_NOINLINE void read_hyperplanes(bf_reader *reader, bf_loaded *loaded, u
 static void read_projections(bf_reader *reader, bf_model *model, bf_projections *part) {
     unsigned rows = part->weights.rows = read_uint(reader, 1, 127);
     part->weights.inputs = read_uint(reader, 1, model->n_features < 512 ? model->n_features : 512);
-    part->weights.limit = BF_FEATURE_LIMIT;
+    part->weights.limit = (int32_t)read_uint(reader, 1, BF_FEATURE_LIMIT);
     part->values = read_uint(reader, 1, rows);
     part->width = read_uint(reader, 1, 6);
     bf_read_array(reader, &part->weights.weights, (uint32_t)rows * part->weights.inputs, -15, 15);

@@ -15,7 +15,6 @@ from bitfleet._edge.cost.ram import max_features, norm_count, scratch_words, win
 from bitfleet._edge.fields import Key
 from bitfleet._edge.inference.blocks import Octaves, Stage
 from bitfleet._edge.inference.encoder import Encoder
-from bitfleet._edge.inference.features import FEATURE_LIMIT
 from bitfleet._edge.inference.hyperplanes import Hyperplanes
 from bitfleet._edge.inference.landmarks import Landmarks
 from bitfleet._edge.inference.model import Model
@@ -221,7 +220,7 @@ def _projections(part: Projections, locations: Locations) -> _Struct:
     return _Struct(
         "projections",
         {
-            "weights": f"{{NULL, {rows}, {inputs}, 0, {FEATURE_LIMIT}, {weights}, {_NO_ARRAY}}}",
+            "weights": f"{{NULL, {rows}, {inputs}, 0, {part.limit}, {weights}, {_NO_ARRAY}}}",
             "values": len(part),
             "width": part.width,
             "centres": _array(locations, code.CENTRES),

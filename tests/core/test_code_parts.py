@@ -39,7 +39,7 @@ def square_waves(*amplitudes, levels=0):
 def test_a_value_counts_the_edges_that_its_projection_reaches_and_is_sent_as_a_gray_code(seed):
     part = random_projections(np.random.default_rng(seed), PLAIN.encoder)
     model, samples = with_parts(projections=part), random_samples(PLAIN.encoder.signal, 16, 0)
-    sums = PLAIN.encoder.features(samples)[:, : part.weights.shape[1]] @ part.weights.T
+    sums = PLAIN.encoder.features(samples)[:, : part.weights.shape[1]].clip(-part.limit, part.limit) @ part.weights.T
     sums = np.c_[sums[:, : len(part) - 1], abs(sums[:, len(part) - 1 :] - part.centres).sum(axis=1)]
     values, codes = (sums[..., None] >= part.edges).sum(axis=2), codes_of(model, samples)
     gray = ((values ^ values >> 1)[..., None] >> np.arange(part.width) & 1).reshape(16, -1)

@@ -12,31 +12,37 @@ from scipy.linalg import eigh, null_space
 from scipy.spatial.distance import cdist
 
 from bitfleet._edge.arrays import Features, Floats, Ints
+from bitfleet._edge.inference.features import FEATURE_LIMIT
 from bitfleet._edge.inference.projections import Projections
 from bitfleet._edge.learn.encoder.class_agnostic import feature_prior, quantised_weights, scatter_matrices
+from bitfleet._edge.learn.encoder.scaling import FEATURE_STD
 from bitfleet._edge.learn.validation import balanced_sample, class_means
 
 ROWS = 22
 """The most projections: one for each value, and the rest for the residual energy."""
 
 _MAX_WINDOWS = 6000
+_LIMIT = round(4.5 * FEATURE_STD)  # so that one wild feature does not make a known class unfamiliar
 _LAG = 2  # windows that are this far apart seldom share samples
 _CHANGING_SHARE = 0.5
 _FEATURE_PRIOR, _WITHIN_PRIOR = 1.5, 7.0  # relative to the differences between classes
-_SWAP_PRIOR, _RESIDUAL_SWAP_PRIOR = 2.0, 30.0
+_SWAP_PRIOR, _MAX_SWAP_PRIOR = 5 / 9, 5.0  # for each way of swapping axes, and for all
+_RESIDUAL_SWAP_PRIOR = 30.0
 _RIDGE, _RESIDUAL_RIDGE = 0.4, 0.1  # as fractions of the mean variance
-_STEP = 1.2  # the least distance between edges, in standard deviations within a class
+_STEP = 1.1  # the least distance between edges, in standard deviations within a class
 _ONE_CLASS_REACH = 48  # a fault may lie this many standard deviations from the only class
 _ENERGY_CELLS_ABOVE = 2  # so many values of the energy lie beyond nearly all the training windows
 
 
 def fit_projections(
-    features: Features, labels: Ints, swapped: Features, n_values: int, width: int, seed: int
+    features: Features, labels: Ints, swapped: Features, n_swaps: int, n_values: int, width: int, seed: int
 ) -> Projections:
     """Rows must be in the order in which they were recorded, and labels are class indices.
 
-    `swapped` has the features of some windows with two axes swapped, or no rows.
+    `swapped` has the features of some windows with two axes swapped in one of `n_swaps` ways, or no rows.
     """
+    limit = _LIMIT if labels.any() else FEATURE_LIMIT
+    features, swapped = features.clip(-limit, limit), swapped.clip(-limit, limit)
     rows = balanced_sample(labels, _MAX_WINDOWS, seed)
     inputs, classes = features[rows].astype(np.float64), labels[rows]
     within, between = scatter_matrices(inputs, classes)
@@ -45,7 +51,8 @@ def fit_projections(
     metric = _with_ridge(within, _RESIDUAL_RIDGE, len(rows))
     swaps = _departures(swapped, class_means(inputs, classes)[np.unique(classes)], metric)
     noise = within + _CHANGING_SHARE * (_changes(features, labels, rows, within) - within)
-    leading = eigh(prior + _SWAP_PRIOR * swaps, _with_ridge(noise, _RIDGE, len(rows)))[1][:, ::-1][:, : n_values - 1]
+    swap_prior = min(_SWAP_PRIOR * n_swaps, _MAX_SWAP_PRIOR) * swaps
+    leading = eigh(prior + swap_prior, _with_ridge(noise, _RIDGE, len(rows)))[1][:, ::-1][:, : n_values - 1]
 
     # The residual directions are uncorrelated with the leading ones. With few features, any directions will do.
     others = null_space(leading.T @ metric) if len(within) > n_values else np.eye(len(within))
@@ -63,7 +70,8 @@ def fit_projections(
     n_edges, is_one_class = (1 << width) - 1, not between.any()
     edges = _spreading_edges(sums, n_edges) if is_one_class else _even_edges(sums, classes, n_edges)
     edges = np.vstack([edges, np.exp(_energy_edges(log_energies, classes, n_edges))])
-    return Projections(weights, centres.astype(np.int32), np.ceil(edges.clip(-(1 << 29), 1 << 29)).astype(np.int32))
+    rounded_edges = np.ceil(edges.clip(-(1 << 29), 1 << 29)).astype(np.int32)
+    return Projections(weights, centres.astype(np.int32), rounded_edges, limit)
 
 
 def _with_ridge(covariance: Floats, ridge: float, n_rows: int) -> Floats:

@@ -1,8 +1,11 @@
 """Training windows as a broken or mis-wired sensor would have given them."""
 
+from itertools import combinations
+
 import numpy as np
 
-from bitfleet._edge.arrays import Floats, Samples
+from bitfleet._edge.arrays import Floats, Ints, Samples
+from bitfleet._edge.evaluation.sensors import sensor_groups
 from bitfleet._edge.inference.sensor_check import Cause
 from bitfleet._edge.inference.signal import Signal
 
@@ -28,15 +31,25 @@ def with_other_vigour(windows: Samples, signal: Signal, rng: np.random.Generator
     return signal.quantise(means + (values - means) * factors)[0]
 
 
+def axis_swaps(signal: Signal) -> Ints:
+    """Each order of the channels that swaps two axes, on one sensor of three axes or on all of them."""
+    sensors = [each for each in sensor_groups(signal.channels, signal.n_channels) if len(each) == _AXES]
+    if not sensors or signal.window == 1:
+        return np.empty((0, signal.n_channels), np.int64)
+    orders = []
+    for swapped in np.array(sensors), *np.array(sensors)[:, None]:
+        for pair in combinations(range(_AXES), 2):
+            order = np.arange(signal.n_channels)
+            order[swapped[:, pair]] = swapped[:, pair[::-1]]
+            orders.append(order)
+    return np.unique(orders, axis=0)
+
+
 def with_swapped_axes(windows: Samples, signal: Signal, seed: int) -> Samples:
-    """The windows with two axes swapped, on one sensor or on all. There are none unless the channels come in threes."""
-    if signal.n_channels % _AXES or signal.window == 1:
+    """Each window with a random one of the `axis_swaps`, or no windows if there is none."""
+    if not len(swaps := axis_swaps(signal)):
         return windows[:0]
-    rng, shape = np.random.default_rng(seed), (len(windows), signal.n_channels // _AXES, 1)
-    swaps = np.array([[1, 0, 2], [2, 1, 0], [0, 2, 1]])[rng.integers(_AXES, size=(len(windows), 1))]
-    sensors, each = np.arange(shape[1])[:, None], (len(windows), 1, 1)
-    is_swapped = (sensors == rng.integers(shape[1], size=each)) | (rng.random(each) < 0.5)
-    orders = (_AXES * sensors + np.where(is_swapped, swaps, np.arange(_AXES))).reshape(len(windows), 1, -1)
+    orders = np.random.default_rng(seed).choice(swaps, (len(windows), 1))
     return signal.quantise(np.take_along_axis(_physical(windows, signal), orders, axis=2))[0]
 
 

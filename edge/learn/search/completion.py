@@ -17,7 +17,7 @@ from bitfleet._edge.learn.encoder.candidates import Candidate
 from bitfleet._edge.learn.encoder.projections import fit_projections
 from bitfleet._edge.learn.encoder.random_filters import MIN_WINDOW
 from bitfleet._edge.learn.encoder.sensor_check import CheckPlan, fit_sensor_check
-from bitfleet._edge.learn.encoder.simulated_faults import with_swapped_axes
+from bitfleet._edge.learn.encoder.simulated_faults import axis_swaps, with_swapped_axes
 from bitfleet._edge.learn.options import Options
 from bitfleet._edge.learn.search.task import TrainingTask
 from bitfleet._edge.learn.validation import balanced_sample
@@ -78,4 +78,5 @@ def with_projections(
     inputs, shape = features[rows, :n_inputs], task.values(n_inputs)
     some = np.flatnonzero(rows)[balanced_sample(task.labels[rows], _SWAPPED_WINDOWS, task.options.seed)]
     swapped = encoder.features(with_swapped_axes(samples[some], encoder.signal, task.options.seed))[:, :n_inputs]
-    return replace(encoder, projections=fit_projections(inputs, task.labels[rows], swapped, *shape, task.options.seed))
+    examples = inputs, task.labels[rows], swapped, len(axis_swaps(encoder.signal))
+    return replace(encoder, projections=fit_projections(*examples, *shape, task.options.seed))
