@@ -76,11 +76,23 @@ def teach(
     taught = teach_codes(old_model, codes, labels, groups, afresh=afresh, seed=seed)
     if taught.unsound:
         note(f"Left out {counted(taught.unsound, 'window')} in which the device reported a fault of its sensor")
+    _note_excused(old_model, taught.model, codes, note)
     if output is not None:
         if not options.get("drop_classes"):
             _check_keeps_classes(taught.model, Path(output))
         blob.save(taught.model, output)
     return taught
+
+
+def _note_excused(old: Model, taught: Model, codes: Codes, note: Note) -> None:
+    """Say so if teaching has made a fault sound, since the device that was recorded may really have been broken."""
+    faults = old.faults(codes)
+    if len(excused := faults[(faults > 0) & (taught.faults(codes) == 0)]):
+        note(
+            f'Learnt {counted(len(excused), "window")} with a fault, most often "'
+            f'{old.fault_text(int(np.bincount(excused).argmax()))}". That is now sound in their class; '
+            "if the sensor was broken, teach the earlier model again without them"
+        )
 
 
 def _check_keeps_classes(taught: Model, output: Path) -> None:

@@ -1,7 +1,7 @@
 """The distance of codes with quantised projections from groups of exemplars.
 
 A group's values are modelled as Gaussian, and its sign bits as independent coins. The squared distance from the group
-is the Mahalanobis distance of the values, plus a part of the negative log-likelihood of the signs.
+is the Mahalanobis distance of the values, plus the negative log-likelihood of the signs.
 """
 
 from typing import NamedTuple
@@ -9,14 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from bitfleet._edge.arrays import Codes, Flags, Floats, Ints
+from bitfleet._edge.inference import bernoulli
 from bitfleet._edge.kernels.jit import inner_kernel, kernel
 from bitfleet._edge.kernels.simd import LANES, aligned, load, smallest, store
 
 _ROUNDING_VARIANCE = 0.1  # a value that never varies among the exemplars may still lie beside an edge
-_POOLED_EXEMPLARS = 20  # a group's covariance is shrunk towards that of all groups, as if by this many exemplars
+_POOLED_EXEMPLARS = 20  # a group's covariance is shrunk towards the pooled one, as if by this many exemplars
 _MIN_POOLED_SHARE = 0.6  # and for a class from training by at least this much, since new wearers vary in other ways
-_SIGNS_WEIGHT = 0.8
-_FLIP_PROBABILITY = 0.02
 
 
 class Gaussians(NamedTuple):
@@ -29,20 +28,28 @@ class Gaussians(NamedTuple):
     """What each sign adds if it is 1, and then what all add if they are 0."""
 
     @classmethod
-    def fit(cls, values: Codes, signs: Codes, groups: Ints, is_taught: Flags, radii: Floats) -> "Gaussians":
-        """`groups` numbers each exemplar's group from 0. A distance from a group is divided by its radius."""
-        members = [np.flatnonzero(groups == group) for group in range(len(is_taught))]
+    def fit(cls, values: Codes, signs: Codes, groups: Ints, is_trained: Flags, radii: Floats) -> "Gaussians":
+        """`groups` numbers each exemplar's group from 0. A distance from a group is divided by its radius.
+
+        The pooled covariance is that of the classes from training, if there are any. Teaching then leaves their
+        distances as they were when the threshold was set.
+        """
+        members = [np.flatnonzero(groups == group) for group in range(len(radii))]
         means = np.array([values[rows].mean(axis=0) for rows in members])
         residuals, counts = values - means[groups], np.bincount(groups)
-        scatters = np.array([residuals[rows].T @ residuals[rows] for rows in members])
-        shares = np.maximum(_POOLED_EXEMPLARS / (_POOLED_EXEMPLARS + counts), _MIN_POOLED_SHARE * ~is_taught)
-        own, pooled = scatters / counts[:, None, None], scatters.sum(axis=0) / len(groups)
+        own = np.array([residuals[rows].T @ residuals[rows] / len(rows) for rows in members])
+        is_pooled = is_trained | ~is_trained.any()
+        pooled = np.average(own, axis=0, weights=counts * is_pooled)
+        shares = np.maximum(_POOLED_EXEMPLARS / (_POOLED_EXEMPLARS + counts), _MIN_POOLED_SHARE * is_trained)
         covariances = own + shares[:, None, None] * (pooled - own) + _ROUNDING_VARIANCE * np.eye(len(pooled))
         factors = np.linalg.inv(np.linalg.cholesky(covariances))
-        ones = _FLIP_PROBABILITY + (1 - 2 * _FLIP_PROBABILITY) * np.array(
-            [signs[rows].mean(axis=0) for rows in members]
-        )
-        costs = -_SIGNS_WEIGHT * np.c_[np.log(ones / (1 - ones)), np.log(1 - ones).sum(axis=1)]
+        frequencies = bernoulli.frequencies(signs, groups)
+        nll = bernoulli.negative_log_likelihoods(frequencies)
+        # Shrinkage flatters a tight class and wrongs a loose one, and their radii make up for half of that.
+        mean_squares = (factors @ own * factors).sum(axis=(1, 2)) + (frequencies * nll).sum(axis=(0, 1))
+        radii = radii * np.where(is_trained, mean_squares / mean_squares[is_pooled].mean(), 1) ** 0.25
+        if_zero, if_one = nll.transpose(1, 2, 0)
+        costs = np.c_[if_one - if_zero, if_zero.sum(axis=1)]
         factors, costs = factors / radii[:, None, None], costs / radii[:, None] ** 2
         return cls(*map(_in_lanes, (means, factors[:, *np.tril_indices(len(pooled))], costs)))
 

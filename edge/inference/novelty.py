@@ -4,17 +4,21 @@ A code's novelty is its distance from the nearest class, divided by the novelty 
 distance for codes with quantised projections. For codes of signs alone, each class is modelled as independent bits with
 the frequencies of its exemplars, since only a bit that is stable within a class can be evidence against it. The
 distance is then the code's negative log-likelihood (NLL), divided by the class's expected NLL.
+
+Swapped axes often give a code that is no further from a class than a new wearer's would be. What gives it away is that
+it is much nearer to the codes of simulated swaps, so the distance of such a code is magnified.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from bitfleet._edge.arrays import Array, Codes, Features, Floats, Ints
 from bitfleet._edge.choices import DEFAULT_FALSE_ALARMS
+from bitfleet._edge.inference import bernoulli
 from bitfleet._edge.inference.gaussians import Gaussians
 from bitfleet._edge.inference.projections import Projections
 from bitfleet._edge.inference.tables import MAX_CLASSES
@@ -23,18 +27,26 @@ from bitfleet._edge.kernels.parallel import in_chunks
 
 MAX_CODES = 1 << 16
 MAX_PROFILES = 1024
-RADIUS_STEP = 1 / 64
 
-_FLIP_PROBABILITY = 0.003  # even the most stable bit is assumed to flip this often
-_PSEUDOCOUNT = 0.5  # additive smoothing of each bit's counts, since a few exemplars show little of a class
 _NLL_OFFSET = 3.0  # nats added to both NLLs, so that a class with one exemplar does not find every other code very far
 # Together, the bits learnt from labels weigh as much as this many class-agnostic bits. They are trained to be stable on
 # anything that resembles a class, so they say little about novelty.
 _CLASS_BITS_WEIGHT = 5
-_FAULT_RADIUS = 0.85  # of a class that is taught to a one-class model, whose values are coarse far from that class
+_FAULT_RADIUS = 0.7  # of a class that is taught to a one-class model, whose values are coarse far from that class
+_SWAP_POWER, _MAX_MAGNIFICATION = 4, 4.0
 _LANES = 8
 _CHUNK_SUMS = 1 << 22
 _NIBBLES = np.arange(16)[:, None] >> np.arange(4) & 1
+
+
+class SwappedCodes(NamedTuple):
+    """The codes of training windows in which two axes were swapped."""
+
+    codes: Codes
+    clusters: Ints
+    """Each code's cluster. Each cluster is modelled as a class is."""
+    ratio: float = 1.0
+    """A code's distance is magnified once it is this many times its distance from the nearest cluster."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +66,8 @@ class Exemplars:
     """Each exemplar's teaching round, where 0 is the original training. None if all come from training."""
     projections: Projections | None = None
     """The encoder's, if it has any. Their values follow the class bits."""
-    radii: Floats | None = None
-    """With projections, how far each class from training reaches, relative to a taught one. None if all are 1."""
+    swapped: SwappedCodes | None = None
+    """Only with projections."""
 
     @property
     def profiles(self) -> Ints:
@@ -81,7 +93,7 @@ class Exemplars:
     def distances(self, codes: Codes) -> Floats:
         """Each code's distance from the exemplars. The codes must be contiguous, and as long as the exemplars."""
         if self.projections is not None:
-            return self._gaussians.distances(codes, self.projections.values(codes, self.class_bits))
+            return self._projection_distances(codes, self.projections.values(codes, self.class_bits))
         layout, distances = self._layout, np.empty(len(codes))
         measure: Callable[[Array, Floats, Floats], None] = _euclidean if self.of_features else _nll_ratio
         queries = codes.view("<i2") if self.of_features else codes
@@ -92,18 +104,31 @@ class Exemplars:
             in_chunks(lambda rows: measure(queries[rows], layout, distances[rows]), len(codes), chunk_size)
         return distances
 
+    def _projection_distances(self, codes: Codes, values: Codes) -> Floats:
+        distances = self._gaussians.distances(codes, values)
+        if self.swapped is not None:
+            ratios = distances / (self.swapped.ratio * self._swapped_gaussians.distances(codes, values))
+            distances *= np.minimum(np.maximum(ratios, 1) ** _SWAP_POWER, _MAX_MAGNIFICATION)
+        return distances
+
     @cached_property
     def _gaussians(self) -> Gaussians:
-        values = cast("Projections", self.projections).values(self.codes, self.class_bits)
-        signs = np.unpackbits(self.codes, axis=1, count=self.class_bits, bitorder="little")
         profiles, groups = np.unique(self.profiles, return_inverse=True)
-        is_taught, radii = profiles >= MAX_CLASSES, np.ones(len(profiles))
+        radii = np.ones(len(profiles))
         if len(self.trained_labels) == 1:
             radii[profiles % MAX_CLASSES != self.trained_labels[0]] = _FAULT_RADIUS
-        elif self.radii is not None:
-            has_radius = profiles < len(self.radii)
-            radii[has_radius] = self.radii[profiles[has_radius]]
-        return Gaussians.fit(values, signs, groups, is_taught, radii)
+        return Gaussians.fit(*self._parts(self.codes), groups, profiles < MAX_CLASSES, radii)
+
+    @cached_property
+    def _swapped_gaussians(self) -> Gaussians:
+        codes, clusters, _ = cast("SwappedCodes", self.swapped)
+        distinct, groups = np.unique(clusters, return_inverse=True)
+        return Gaussians.fit(*self._parts(codes), groups, np.zeros(len(distinct), np.bool_), np.ones(len(distinct)))
+
+    def _parts(self, codes: Codes) -> tuple[Codes, Codes]:
+        """The values and the unpacked signs of codes with projections."""
+        values = cast("Projections", self.projections).values(codes, self.class_bits)
+        return values, np.unpackbits(codes, axis=1, count=self.class_bits, bitorder="little")
 
     @cached_property
     def _layout(self) -> Floats:
@@ -114,17 +139,13 @@ class Exemplars:
         """
         if self.of_features:
             return np.ascontiguousarray(self.codes.view("<i2").T, np.float32)
-        bits, profiles = np.unpackbits(self.codes, axis=1, bitorder="little"), self.profiles
-        groups = (bits[profiles == profile] for profile in np.unique(profiles))
-        smoothed = [(group.sum(axis=0) + _PSEUDOCOUNT) / (len(group) + 2 * _PSEUDOCOUNT) for group in groups]
-        frequencies = np.array(smoothed).T
-        frequencies = np.pad(frequencies, ((0, 0), (0, -frequencies.shape[1] % _LANES)), mode="edge")
-        probabilities = np.stack([1 - frequencies, frequencies], axis=1)
-        nll = -np.log(_FLIP_PROBABILITY + (1 - 2 * _FLIP_PROBABILITY) * probabilities)
+        frequencies = bernoulli.frequencies(np.unpackbits(self.codes, axis=1, bitorder="little"), self.profiles)
+        frequencies = np.pad(frequencies, ((0, 0), (0, 0), (0, -frequencies.shape[2] % _LANES)), mode="edge")
+        nll = bernoulli.negative_log_likelihoods(frequencies)
         nll[: self.class_bits] *= _CLASS_BITS_WEIGHT / max(self.class_bits, _CLASS_BITS_WEIGHT)
         nll += _NLL_OFFSET / len(frequencies)
-        nll /= (probabilities * nll).sum(axis=(0, 1))
-        by_nibble = nll.reshape(-1, 4, 2, frequencies.shape[1])[:, np.arange(4), _NIBBLES]
+        nll /= (frequencies * nll).sum(axis=(0, 1))
+        by_nibble = nll.reshape(-1, 4, 2, frequencies.shape[2])[:, np.arange(4), _NIBBLES]
         return np.ascontiguousarray(by_nibble.sum(axis=2), np.float32)
 
 

@@ -37,8 +37,9 @@ from bitfleet._edge.learn.encoder.candidates import Candidate, encoder_candidate
 from bitfleet._edge.learn.encoder.pools import feature_pools
 from bitfleet._edge.learn.encoder.random_filters import MIN_WINDOW
 from bitfleet._edge.learn.incremental.excuses import excused_causes
-from bitfleet._edge.learn.incremental.exemplars import FoldResult, choose_exemplars
+from bitfleet._edge.learn.incremental.exemplars import Encoded, FoldResult, choose_exemplars
 from bitfleet._edge.learn.incremental.residual_fit import constant_tables
+from bitfleet._edge.learn.incremental.swapped_codes import swapped_codes
 from bitfleet._edge.learn.options import Options
 from bitfleet._edge.learn.profile import fit_profile
 from bitfleet._edge.learn.progress import Progress, ProgressMeter
@@ -272,20 +273,24 @@ def _exemplars(
     else:
         has_both_kinds_of_bits = task.agnostic_bits and options.sensing == "learned" and len(model.classes) > 1
         class_bits = model.bits - task.agnostic_bits if has_both_kinds_of_bits else 0
-    fold_codes = [fold_model.codes for fold_model in fold_models]
-    if model.encoder.projections is not None and keep is None and len(fold_codes) < len(split):
+
+    def encoded(encoder: Encoder, all_codes: Codes, rows: Flags) -> Encoded:
+        swapped = swapped_codes(encoder, candidate.samples, task.labels, np.flatnonzero(rows), options.seed)
+        return Encoded(encoder, all_codes, swapped)
+
+    folds = [(fold_model.encoder, fold_codes) for fold_model, fold_codes in fold_models]
+    if model.encoder.projections is not None and keep is None and len(folds) < len(split):
         # One fold would make a poor threshold, and for the others it is quick to fit just the projections again.
         features = Candidate(model.encoder, candidate.samples).features
-        for fold in range(len(fold_codes), len(split)):
-            fold_codes.append(
-                with_projections(task, model.encoder, candidate.samples, features, split.training(fold)).codes(features)
-            )
+        for fold in range(len(folds), len(split)):
+            refitted = with_projections(task, model.encoder, candidate.samples, features, split.training(fold))
+            folds.append((refitted, refitted.codes(features)))
     fold_results = [
-        FoldResult(each, split.training(fold), split.held_out(fold)) for fold, each in enumerate(fold_codes)
+        FoldResult(encoded(*each, split.training(fold)), split.training(fold), split.held_out(fold))
+        for fold, each in enumerate(folds)
     ]
     return choose_exemplars(
-        model.encoder,
-        codes,
+        encoded(model.encoder, codes, task.labels >= 0),
         task.labels,
         None,
         false_alarms=options.false_alarms,

@@ -13,7 +13,7 @@ from models import random_model, random_tables
 import bitfleet
 from bitfleet._edge.blob import save
 from bitfleet._edge.inference.tree import Tree
-from bitfleet._edge.learn.incremental.exemplars import choose_exemplars
+from bitfleet._edge.learn.incremental.exemplars import Encoded, choose_exemplars
 from bitfleet._edge.link.envelope import Unwrapper
 from bitfleet._edge.link.frames import Frame, FrameKind, pack_frame, parse_frame
 from bitfleet._firmware_sim.scoreboard import Scoreboard
@@ -61,7 +61,7 @@ def test_a_model_of_one_class_has_results_and_no_accuracy(model, broker, tmp_pat
     data = recordings(model)
     normal = data.take(np.arange(20))
     tables = random_tables(n_classes=1)
-    exemplars = choose_exemplars(model.encoder, model.encode(normal.windows), np.zeros(20, int), None)
+    exemplars = choose_exemplars(Encoded(model.encoder, model.encode(normal.windows)), np.zeros(20, int), None)
     model = replace(model, classes=("normal",), tree=Tree.from_tables(tables), exemplars=exemplars)
     assert "unknown" in model.predict(data.windows)
     save(model, tmp_path / "m.bfm")

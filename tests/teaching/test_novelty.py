@@ -8,8 +8,9 @@ from models import random_model
 
 import bitfleet
 from bitfleet._edge import blob
-from bitfleet._edge.inference.novelty import Exemplars
-from bitfleet._edge.learn.incremental.exemplars import assign_folds, choose_exemplars
+from bitfleet._edge.inference.novelty import Exemplars, SwappedCodes
+from bitfleet._edge.inference.projections import Projections
+from bitfleet._edge.learn.incremental.exemplars import Encoded, assign_folds, choose_exemplars
 
 
 def plain_distances(exemplars, codes):
@@ -64,7 +65,9 @@ def test_one_outlier_device_does_not_make_noise_familiar():
     labels, groups = np.arange(2000) % 2, np.arange(2000) // 80
     flips = rng.random((2000, 64)) < np.where(groups == 0, 0.5, 0.05)[:, None]
     codes, noise = np.packbits(flips ^ labels[:, None], axis=1), rng.integers(256, size=(200, 8), dtype=np.uint8)
-    default, strict = (choose_exemplars(encoder, codes, labels, groups, false_alarms=rate) for rate in (0.01, 0.005))
+    default, strict = (
+        choose_exemplars(Encoded(encoder, codes), labels, groups, false_alarms=rate) for rate in (0.01, 0.005)
+    )
     assert np.mean(default.novelty(noise) > 1) > 0.85
     assert np.mean(default.novelty(codes[80:]) > 1) == 0
     assert default.false_alarms == pytest.approx(0.04, abs=0.005)
@@ -76,19 +79,55 @@ def test_folds_keep_a_device_whole_unless_it_has_a_class_to_itself():
     assert assign_folds(labels, groups, 2).tolist() == [0, 0, 0, 0, 1, 1, 1, 1, 0, 0, 1, 1]
 
 
-def test_the_distance_of_projections_is_that_of_the_formula(model, unseen):
-    exemplars, codes = model.exemplars, model.encode(unseen.windows)
+def gaussian_distances(model, stored, groups, codes, *, is_trained):
+    """The formula of docs/teaching.md for codes with projections."""
     (signs, values), (query_signs, queries) = (
-        np.split(model.embedding(each).astype(float), [exemplars.class_bits], axis=1)
-        for each in (exemplars.codes, codes)
+        np.split(model.embedding(each).astype(float), [model.encoder.sign_bits], axis=1) for each in (stored, codes)
     )
-    members = [exemplars.labels == label for label in range(len(model.classes))]
+    members = [groups == group for group in np.unique(groups)]
     pooled = sum(np.cov(values[rows].T, bias=True) * rows.mean() for rows in members)
-    distances = []
-    for rows, radius in zip(members, exemplars.radii, strict=True):
-        covariance = 0.4 * np.cov(values[rows].T, bias=True) + 0.6 * pooled + 0.1 * np.eye(len(pooled))
-        centred, ones = queries - values[rows].mean(axis=0), 0.02 + 0.96 * (signs[rows] > 0).mean(axis=0)
+    squares, typical = [], []
+    for rows in members:
+        share = max(20 / (20 + rows.sum()), 0.6 * is_trained)
+        covariance = (1 - share) * np.cov(values[rows].T, bias=True) + share * pooled + 0.1 * np.eye(len(pooled))
+        centred = queries - values[rows].mean(axis=0)
+        shares = ((signs[rows] > 0).sum(axis=0) + 0.5) / (rows.sum() + 1)
+        ones = 0.003 + 0.994 * shares
         nll = -np.log(np.where(query_signs > 0, ones, 1 - ones)).sum(axis=1)
-        squares = (centred * np.linalg.solve(covariance, centred.T).T).sum(axis=1) + 0.8 * nll
-        distances.append(np.sqrt(squares / len(pooled)) / radius)
-    assert exemplars.distances(codes) == pytest.approx(np.min(distances, axis=0), rel=1e-3)
+        squares.append((centred * np.linalg.solve(covariance, centred.T).T).sum(axis=1) + nll)
+        entropy = -(shares @ np.log(ones) + (1 - shares) @ np.log(1 - ones))
+        typical.append(np.trace(np.linalg.solve(covariance, np.cov(values[rows].T, bias=True))) + entropy)
+    radii = (np.array(typical) / np.mean(typical)) ** (0.25 * is_trained)
+    return np.min(np.sqrt(np.array(squares) / len(pooled)) / radii[:, None], axis=0)
+
+
+def test_the_distance_of_projections_is_that_of_the_formula(model, unseen):
+    exemplars, (swapped, clusters, ratio) = model.exemplars, model.exemplars.swapped
+    codes = model.encode(np.r_[unseen.windows, unseen.windows[..., [1, 0, 2, 3, 4, 5]]])
+    distances = gaussian_distances(model, exemplars.codes, exemplars.labels, codes, is_trained=True)
+    ratios = distances / gaussian_distances(model, swapped, clusters, codes, is_trained=False) / ratio
+    assert exemplars.distances(codes) == pytest.approx(distances * np.clip(ratios**4, 1, 4), rel=1e-3)
+
+
+@pytest.mark.parametrize(("turned", "uses_swaps"), [(0, True), (1, False)])
+def test_swapped_codes_are_not_used_if_a_sound_device_resembles_them(turned, uses_swaps):
+    rng, projections = np.random.default_rng(0), Projections(np.eye(9, dtype=int), np.zeros(1), np.ones((9, 7)))
+    encoder = replace(random_model(bits=8).encoder, projections=projections)
+    labels, groups = np.arange(1000) % 2, np.arange(1000) // 100
+
+    def codes_around(means):
+        values = np.rint(means[:, None] + rng.normal(0, 0.5, (len(means), 9))).clip(0, 7).astype(int)
+        bits = (values ^ values >> 1)[..., None] >> np.arange(3) & 1
+        return np.packbits(np.pad(bits.reshape(len(means), -1), ((0, 0), (8, 0))), axis=1, bitorder="little")
+
+    codes, swapped = codes_around(np.where(groups < turned, 5, labels + 1)), codes_around(np.full(200, 5))
+    encoded = Encoded(encoder, codes, SwappedCodes(swapped, np.zeros(200, int)))
+    exemplars = choose_exemplars(encoded, labels, groups, false_alarms=0.005)
+    assert (exemplars.swapped is not None) == uses_swaps
+    assert np.mean(exemplars.novelty(swapped) > 1) == pytest.approx(float(uses_swaps), abs=0.05)
+
+
+def test_teaching_a_steady_class_leaves_the_others_as_familiar_as_they_were(model, unseen, shaking):
+    codes, steady = model.encode(unseen.windows), model.encode(shaking[:1]).repeat(2000, axis=0)
+    taught = bitfleet.teach(model, steady, labels=["steady"] * 2000).model
+    assert np.median(taught.novelty(codes) / model.novelty(codes)) == pytest.approx(1, abs=0.01)

@@ -9,7 +9,9 @@ import bitfleet
 from bitfleet._edge import blob
 from bitfleet._edge.cost.instructions import MARGIN, instructions
 from bitfleet._edge.cost.ram import ram_bytes
+from bitfleet._edge.inference.signal import Signal
 from bitfleet._edge.learn.encoder.codebook import fit_codebook, reserved_bytes
+from bitfleet._edge.learn.encoder.simulated_faults import with_swapped_axes
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.frames import parse_frame
 from bitfleet._firmware_sim.policy import Policy
@@ -59,7 +61,22 @@ def test_no_window_of_a_healthy_new_wearer_has_a_fault(model, seen, unseen):
 
 
 def test_swapped_axes_are_mostly_unfamiliar(model, unseen):
-    assert np.mean(model.novelty(model.encode(unseen.windows[..., [2, 1, 0, 5, 4, 3]])) > 1) > 0.5
+    orders = [2, 1, 0, 5, 4, 3], [1, 0, 2, 4, 3, 5], [2, 1, 0, 3, 4, 5]
+    assert np.mean([model.novelty(model.encode(unseen.windows[..., order])) > 1 for order in orders]) > 0.65
+
+
+def test_a_site_with_swapped_axes_is_familiar_once_it_is_taught(model, seen, unseen):
+    site, later = (model.encode(data.windows[..., [2, 1, 0, 5, 4, 3]]) for data in (seen, unseen))
+    taught = bitfleet.teach(model, site[::3], labels=seen.labels[::3]).model
+    assert np.mean(taught.novelty(later) > 1) < 0.05
+
+
+def test_only_the_axes_of_one_sensor_are_swapped_with_each_other():
+    names = "ax", "gx", "ay", "gy", "az", "gz", "temperature"
+    signal = Signal(8, 8, 50.0, np.zeros(7, np.int32), np.zeros(7, np.int32), names)
+    orders = with_swapped_axes(np.tile(np.arange(7, dtype=np.int16), (200, 8, 1)), signal, 0)[:, 0]
+    assert len(np.unique(orders, axis=0)) == 9
+    assert {"".join(names[channel][0] for channel in order) for order in orders} == {"agagagt"}
 
 
 def test_the_default_code_takes_eight_bytes_and_compresses_to_half(model, seen, unseen):
@@ -144,7 +161,8 @@ def test_a_taught_class_that_trips_the_check_is_excused_and_a_dead_sensor_is_not
     assert np.mean(taught.predict(new) == "rattling") > 0.9
     assert not blob.unpack(blob.image(taught)).faults(taught.encode(new)).any()
     assert taught.faults(taught.encode(new * [1, 0, 1])).all()
-    assert notes == ["Left out 5 windows in which the device reported a fault of its sensor"]
+    assert notes[0] == "Left out 5 windows in which the device reported a fault of its sensor"
+    assert notes[1].startswith("Learnt 50 windows with a fault, most often")
 
 
 @pytest.mark.parametrize("name", ["tuned", "one-class"])

@@ -7,8 +7,11 @@ from recordings import frames_of, raw_frames, received_from, save
 
 import bitfleet
 from bitfleet._edge import blob
+from bitfleet._edge.inference.novelty import Exemplars
+from bitfleet._edge.inference.tables import Tables
 from bitfleet._edge.inference.tree import Tree
 from bitfleet._edge.learn.incremental.exemplars import max_exemplars
+from bitfleet._edge.learn.incremental.teach import _favouring_new, teach_codes
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.frames import Frame, FrameKind
 
@@ -46,6 +49,14 @@ def test_a_class_is_added_and_the_old_ones_and_their_frames_still_work(cli, demo
     assert (summary["recorded"]["before"]["accuracy"], summary["recorded"]["after"]["windows"]) == (0, 50)
     assert summary["recorded"]["after"]["accuracy"] > 0.9
     assert summary["remembered"]["after"]["windows"] == len(model.exemplars.codes)
+
+
+@pytest.mark.parametrize(("lead", "raised"), [(50, 7), (4, 3), (-5, 0)])
+def test_a_new_class_is_favoured_only_as_far_as_the_old_ones_leave_room(lead, raised):
+    tables = Tables(np.array([1]), np.array([0]), np.array([[lead, 0], [0, 9]], np.int16), np.zeros(2, np.int32), 0.1)
+    labels = np.arange(100) % 2
+    examples = Exemplars(labels[:, None].astype(np.uint8), labels, 1.0)
+    assert _favouring_new(tables, examples, 1).bias.tolist() == [0, raised]
 
 
 def test_an_overconfident_model_learns_as_well(model, shaking):
@@ -111,6 +122,20 @@ def test_a_model_of_one_class_learns_its_first_fault(one_class_model, shaking, u
     new = taught_from(one_class_model, shaking[:50], "shaking").model
     assert np.mean(new.predict(shaking[50:]) == "shaking") > 0.95
     assert accuracy(new, unseen.take(unseen.labels == "abduction")) > 0.95
+
+
+def test_a_model_of_one_class_still_detects_anomalies_after_its_oldest_rounds_are_merged(one_class_model, shaking):
+    new = taught_from(one_class_model, shaking[:20], "shaking").model
+    rounds = np.where(new.exemplars.labels == 1, np.resize([1, 511], len(new.exemplars.labels)), 0)
+    again = taught_from(replace(new, exemplars=replace(new.exemplars, rounds=rounds)), shaking[20:40], "shaking").model
+    assert again.exemplars.rounds.max() == 511
+    assert again.detects_anomalies
+
+
+def test_progress_is_reported_up_to_the_end(one_class_model, shaking):
+    shares, codes = [], one_class_model.encode(shaking[:20])
+    teach_codes(one_class_model, codes, np.full(20, "shaking"), progress=lambda _, done: shares.append(done))
+    assert sorted(shares) == pytest.approx(np.linspace(0, 1, 6))
 
 
 def test_a_model_of_one_class_learns_what_is_normal_at_another_site(one_class_model, shaking):

@@ -9,7 +9,7 @@ import numpy as np
 from bitfleet._edge.arrays import Array, Codes, Flags, Floats, Ints
 from bitfleet._edge.choices import DEFAULT_FALSE_ALARMS
 from bitfleet._edge.inference.encoder import Encoder
-from bitfleet._edge.inference.novelty import RADIUS_STEP, Exemplars
+from bitfleet._edge.inference.novelty import Exemplars, SwappedCodes
 from bitfleet._edge.learn.validation import balanced_sample, ranks
 
 _MAX_CODES = 4096
@@ -17,8 +17,8 @@ _MIN_CODES = 512
 _MAX_BYTES = 1 << 17
 _FOLDS = 5
 _MAX_HELD_OUT = 5000
-_RADIUS_QUANTILE, _FLOOR_QUANTILE = 0.97, 0.9  # of a class's held-out distances, and of all classes'
-_MIN_RADIUS_WINDOWS = 50
+_SWAP_RATIOS = 1.35, 1.4, 1.5, 1.6, 1.8, 2.2
+_MAX_RISE = 1.4  # of the threshold, to make room for the sound windows that resemble swapped ones
 
 # The cap on the novelty threshold.
 _CAP_FRACTION = 0.8  # of the way from the distance of a typical code, which is 1, to that of a random code
@@ -27,17 +27,32 @@ _MIN_CAP = 2.5  # random codes are nearer than this only if the classes fill the
 _RANDOM_CODES = 512
 
 
-class FoldResult(NamedTuple):
-    """One fold of cross-validation: its encoder's codes for all rows, and which rows it trained on and held out."""
+class Encoded(NamedTuple):
+    """An encoder, its codes for all rows, and any codes of its training rows with swapped axes."""
 
+    encoder: Encoder
     codes: Codes
+    swapped: SwappedCodes | None = None
+
+
+class FoldResult(NamedTuple):
+    """One fold of cross-validation: what its encoder gave, and which rows it trained on and held out."""
+
+    encoded: Encoded
     trained: Flags
     held_out: Flags
 
 
+class _Test(NamedTuple):
+    """A fold's exemplars, and the held-out rows to measure against them."""
+
+    exemplars: Exemplars
+    encoded: Encoded
+    rows: Ints
+
+
 def choose_exemplars(
-    encoder: Encoder,
-    codes: Codes,
+    encoded: Encoded,
     labels: Ints,
     groups: Array | None,
     *,
@@ -51,50 +66,59 @@ def choose_exemplars(
     Labels are class indices. An encoder gives its own training rows much more similar codes than it gives new ones, so
     if it was trained on these rows, pass `fold_results`. Without them, rows are held out of the exemplars only.
     """
-    rng, of_features = np.random.default_rng(seed), encoder.hyperplanes is None
-    class_bits = class_bits if encoder.projections is None else encoder.sign_bits
+    rng = np.random.default_rng(seed)
 
-    def sampled(source_codes: Codes, source_labels: Ints) -> Exemplars:
-        rows = balanced_sample(source_labels, max_exemplars(encoder), seed)
-        examples = source_codes[rows], source_labels[rows]
-        return Exemplars(*examples, 1.0, false_alarms, of_features, class_bits, projections=encoder.projections)
+    def sampled(source: Encoded, usable: Flags) -> Exemplars:
+        encoder, codes, _ = source
+        rows = np.flatnonzero(usable)[balanced_sample(labels[usable], max_exemplars(encoder), seed)]
+        return Exemplars(
+            codes[rows],
+            labels[rows],
+            1.0,
+            of_features=encoder.hyperplanes is None,
+            class_bits=class_bits if encoder.projections is None else encoder.sign_bits,
+            projections=encoder.projections,
+        )
 
     if not fold_results:
         folds = assign_folds(labels, groups, _FOLDS)
-        fold_results = [FoldResult(codes, folds != fold, folds == fold) for fold in np.unique(folds)]
-    exemplars = sampled(codes, labels)
-    tests = []
-    for fold_codes, trained, held_out in fold_results:
-        if trained.any():
-            queries = rng.permutation(np.flatnonzero(held_out))[:_MAX_HELD_OUT]
-            tests.append((sampled(fold_codes[trained], labels[trained]), fold_codes[queries], labels[queries]))
-    if encoder.projections is not None and labels.any() and tests:
-        exemplars = replace(exemplars, radii=_radii(tests, labels.max() + 1))
-    distances = [replace(fold, radii=exemplars.radii).distances(queries) for fold, queries, _ in tests]
-    held_out_distances = np.concatenate([np.ones(1), *distances])
-    threshold = _threshold(held_out_distances, false_alarms)
+        fold_results = [FoldResult(encoded, folds != fold, folds == fold) for fold in np.unique(folds)]
+    exemplars = sampled(encoded, labels >= 0)
+    tests = [
+        _Test(sampled(source, trained), source, rng.permutation(np.flatnonzero(held_out))[:_MAX_HELD_OUT])
+        for source, trained, held_out in fold_results
+        if trained.any()
+    ]
+    distances = _held_out_distances(tests)
+    threshold = _threshold(distances, false_alarms)
     # A user who asks for fewer false alarms than the default gets them, with no cap on the threshold.
     if labels.any() and not exemplars.of_features and false_alarms >= DEFAULT_FALSE_ALARMS:
-        cap = _threshold_cap(exemplars, encoder.bits, held_out_distances, rng)
+        cap = _threshold_cap(exemplars, encoded.encoder.bits, distances, rng)
         if cap < threshold:
-            threshold, false_alarms = cap, max(false_alarms, round(float(np.mean(held_out_distances > cap)), 3))
-    return replace(exemplars, threshold=threshold, false_alarms=false_alarms)
+            threshold, false_alarms = cap, max(false_alarms, round(float(np.mean(distances > cap)), 3))
+    exemplars = replace(exemplars, threshold=threshold, false_alarms=false_alarms)
+    return exemplars if encoded.swapped is None or not tests else _noticing_swaps(exemplars, encoded.swapped, tests)
 
 
-def _radii(tests: Sequence[tuple[Exemplars, Codes, Ints]], n_classes: int) -> Floats:
-    """How far each class's held-out windows reach, relative to all of them.
+def _held_out_distances(tests: Sequence[_Test], swap_ratio: float | None = None) -> Floats:
+    """Those of every fold, and a 1 so that there always is one. They are magnified only if a ratio is given."""
+    distances: list[Floats] = [np.ones(1)]
+    for exemplars, (_, codes, swapped), rows in tests:
+        used = swapped._replace(ratio=swap_ratio) if swapped and swap_ratio else None
+        distances.append(replace(exemplars, swapped=used).distances(codes[rows]))
+    return np.concatenate(distances)
 
-    Some classes vary far more between wearers or machines than others. With one threshold for all, they would set it.
+
+def _noticing_swaps(exemplars: Exemplars, swapped: SwappedCodes, tests: Sequence[_Test]) -> Exemplars:
+    """Add the swapped codes, with the lowest ratio at which the false alarms need only a little higher a threshold.
+
+    There may be none, if some wearers or machines in training are themselves mounted another way round.
     """
-    distances = np.concatenate([fold.distances(queries) for fold, queries, _ in tests])
-    labels = np.concatenate([truth for *_, truth in tests])
-    if len(distances) < _MIN_RADIUS_WINDOWS:
-        return np.ones(n_classes)
-    floor, usual = np.quantile(distances, [_FLOOR_QUANTILE, _RADIUS_QUANTILE])
-    by_class = [distances[labels == label] for label in range(n_classes)]
-    reaches = [np.quantile(each, _RADIUS_QUANTILE) if len(each) >= _MIN_RADIUS_WINDOWS else usual for each in by_class]
-    radii: Floats = np.rint((np.maximum(reaches, floor) / usual).clip(0.25, 4) / RADIUS_STEP) * RADIUS_STEP
-    return radii
+    for ratio in _SWAP_RATIOS:
+        threshold = _threshold(_held_out_distances(tests, ratio), exemplars.false_alarms)
+        if threshold <= _MAX_RISE * exemplars.threshold:
+            return replace(exemplars, threshold=threshold, swapped=swapped._replace(ratio=ratio))
+    return exemplars
 
 
 def _threshold_cap(exemplars: Exemplars, bits: int, held_out_distances: Floats, rng: np.random.Generator) -> float:

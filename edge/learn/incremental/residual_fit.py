@@ -21,7 +21,7 @@ _WIDTH = 4
 _TABLES_PER_BIT = 2
 _MIN_TABLES, _MAX_TABLES = 96, 512
 # Earlier logits are scaled so that the top class's median lead over the mean is this, which a new class can overtake.
-_EARLIER_MARGIN = 4.0
+_EARLIER_MARGIN = 3.0
 _RIDGE = 2e-4  # for each table, relative to the mean loss
 _MAX_ITERATIONS = 30
 _MAX_CELL = 63

@@ -12,15 +12,16 @@ from bitfleet._edge.evaluation.metrics import Scores, indices, score
 from bitfleet._edge.inference.model import Classes, Model
 from bitfleet._edge.inference.novelty import MAX_PROFILES, Exemplars
 from bitfleet._edge.inference.sensor_check import is_sound
-from bitfleet._edge.inference.tables import MAX_CLASSES, Tables
+from bitfleet._edge.inference.tables import MAX_BIAS, MAX_CLASSES, Tables
 from bitfleet._edge.inference.tree import Tree
 from bitfleet._edge.kernels.parallel import parallel_map
 from bitfleet._edge.learn.borders.trees import fit_tree
 from bitfleet._edge.learn.calibration import best_scale
 from bitfleet._edge.learn.incremental.excuses import excused_causes
-from bitfleet._edge.learn.incremental.exemplars import assign_folds, choose_exemplars, max_exemplars
+from bitfleet._edge.learn.incremental.exemplars import Encoded, assign_folds, choose_exemplars, max_exemplars
 from bitfleet._edge.learn.incremental.residual_fit import constant_tables, fit_residual
 from bitfleet._edge.learn.options import Options
+from bitfleet._edge.learn.progress import Progress, ProgressMeter
 from bitfleet._edge.learn.tables.tuned import rescaled
 from bitfleet._edge.learn.validation import balanced_sample
 
@@ -31,6 +32,8 @@ _FOLDS = 4
 _MAX_RECORDED_WINDOWS = 8192
 _MAX_LOGIT_FACTOR = 1.5  # the old model was trained on the held-out exemplars, so they overstate its accuracy
 _NOTABLE_RECALL_DROP = 0.15  # an old class whose recall falls by more is reported
+# A new class's logit is raised by at most this, and only until it wins this share of the old classes' examples.
+_MAX_RAISE, _CEDED_SHARE = 0.75, 0.005
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +71,14 @@ class Taught:
 
 
 def teach_codes(
-    model: Model, codes: Codes, labels: Array, groups: Array | None = None, *, afresh: bool = False, seed: int = 0
+    model: Model,
+    codes: Codes,
+    labels: Array,
+    groups: Array | None = None,
+    *,
+    afresh: bool = False,
+    seed: int = 0,
+    progress: Progress | None = None,
 ) -> Taught:
     """Add the labels' classes to the model's or, with `afresh`, replace the model's. Rows must be in time order."""
     old_exemplars = None if afresh else model.exemplars
@@ -95,11 +105,17 @@ def teach_codes(
         raise BitfleetError("with one window of each class, none is left to validate on; record more")
     # Borders on features are slow to fit, so they are validated on one fold only.
     fold_masks = [folds == fold for fold in np.unique(folds)[: 1 if model.encoder.hyperplanes is None else None]]
-    teaching_round = _TeachingRound(model, classes, None if afresh else model.tree.flat, seed)
+    teaching_round = _TeachingRound(model, classes, afresh, seed)
+    example_sets = [all_examples, *(all_examples.take(~rows) for rows in fold_masks)]
+    advance = ProgressMeter(progress).stage("Teaching", 1.0)
+
+    def fit(examples: Exemplars) -> Tree:
+        tree = teaching_round.fit(examples)
+        advance(1 / len(example_sets))
+        return tree
+
     with threadpool_limits(1):
-        tree, *fold_models = parallel_map(
-            teaching_round.fit, [all_examples, *(all_examples.take(~rows) for rows in fold_masks)]
-        )
+        tree, *fold_models = parallel_map(fit, example_sets)
     earlier_classes = model.earlier_classes_for(classes)
     taught = replace(
         model, classes=classes, tree=tree, exemplars=exemplars, earlier_classes=earlier_classes, excused=excused
@@ -144,15 +160,19 @@ def _indexed_labels(labels: Array, kept: Classes, model: Model) -> tuple[Ints, C
 def _fresh_exemplars(model: Model, codes: Codes, labels: Ints, groups: Array | None, seed: int) -> Exemplars:
     """Exemplars of the recorded codes alone, with the settings of the model's old exemplars if it has any."""
     old = model.exemplars or Exemplars(codes, labels, 1.0)
+    encoded = Encoded(model.encoder, codes, old.swapped)
     return choose_exemplars(
-        model.encoder, codes, labels, groups, false_alarms=old.false_alarms, seed=seed, class_bits=old.class_bits
+        encoded, labels, groups, false_alarms=old.false_alarms, seed=seed, class_bits=old.class_bits
     )
 
 
 def _with_new_round(old: Exemplars, codes: Codes, labels: Ints, n_classes: int) -> Exemplars:
-    """The new codes as one more teaching round, then the old. If there are too many rounds, the oldest are merged."""
+    """The new codes as one more teaching round, then the old.
+
+    If there are too many rounds, the oldest are merged, but never with the exemplars from training.
+    """
     rounds = np.r_[np.full(len(codes), old.profiles.max() // MAX_CLASSES + 1), old.profiles // MAX_CLASSES]
-    rounds = np.maximum(rounds - max(rounds[0] + 1 - MAX_PROFILES // n_classes, 0), 0)
+    rounds = np.maximum(rounds - max(rounds[0] + 1 - MAX_PROFILES // n_classes, 0), rounds > 0)
     return replace(old, codes=np.vstack([codes, old.codes]), labels=np.r_[labels, old.labels], rounds=rounds)
 
 
@@ -170,7 +190,7 @@ class _TeachingRound:
 
     model: Model
     classes: Classes
-    earlier_tables: Tables | None
+    afresh: bool
     seed: int
 
     def fit(self, examples: Exemplars) -> Tree:
@@ -179,10 +199,24 @@ class _TeachingRound:
         if n_classes == 1:
             return Tree.from_tables(constant_tables())
         if encoder.hyperplanes is not None:
-            return Tree.from_tables(fit_residual(self.earlier_tables, codes, encoder, labels, weights, n_classes))
+            earlier = None if self.afresh else self.model.tree.flat
+            tables = fit_residual(earlier, codes, encoder, labels, weights, n_classes)
+            return Tree.from_tables(
+                tables if self.afresh else _favouring_new(tables, examples, len(self.model.classes))
+            )
         rows = np.repeat(np.arange(len(labels)), np.rint(weights).astype(np.int64).clip(1))
         options = Options(method="borders", sensing="none", plan="one-vs-rest", seed=self.seed)
         return fit_tree(codes[rows], encoder, labels[rows], self.classes, options, None)
+
+
+def _favouring_new(tables: Tables, examples: Exemplars, n_old: int) -> Tables:
+    """A recording shows only part of a class, so move the new classes' borders out where the old ones leave room."""
+    scores = tables.scores(examples.codes[examples.labels < n_old])
+    if n_old == tables.n_classes or not len(scores):
+        return tables
+    leads = scores[:, :n_old].max(axis=1) - scores[:, n_old:].max(axis=1)
+    raised = int(np.clip(np.quantile(leads, _CEDED_SHARE) - 1, 0, min(_MAX_RAISE / tables.scale, MAX_BIAS // 2)))
+    return replace(tables, bias=tables.bias + raised * (np.arange(tables.n_classes) >= n_old).astype(np.int32))
 
 
 def _calibrated(model: Model, fold_models: list[Tree], all_examples: Exemplars, fold_masks: list[Flags]) -> Model:
