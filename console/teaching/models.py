@@ -189,7 +189,7 @@ class Models:
 
                 def advance(line: dict[str, Any]) -> None:
                     if "stage" in line:
-                        progress.begin(line["stage"])
+                        progress.begin(line["stage"], line.get("done"))
 
                 files = self._file(name).path, folder / "examples.npz", folder / "candidate"
                 report = self._children.run(_WORKER, "teach", *files, on_line=advance)

@@ -14,15 +14,16 @@ _HALF_STAGE_S = 3
 class Progress:
     model: str
     error: str | None = None
-    _stage: tuple[int, float] = field(default_factory=lambda: (GATHERING, time.monotonic()))  # and when it began
+    _stage: tuple[int, float, float | None] = field(default_factory=lambda: (GATHERING, time.monotonic(), None))
 
-    def begin(self, stage: int) -> None:
-        self._stage = stage, time.monotonic()
+    def begin(self, stage: int, share_done: float | None = None) -> None:
+        """A stage that knows the share of it that is done calls this again as that grows."""
+        self._stage = stage, time.monotonic(), share_done
 
     def describe(self) -> dict[str, Any]:
-        """As the API gives it. A stage's length is not known, so `done` nears its end ever more slowly."""
-        stage, began = self._stage
+        """As the API gives it. In a stage whose length is not known, `done` nears the end ever more slowly."""
+        stage, began, share_done = self._stage
         elapsed_s = time.monotonic() - began
-        done = (stage + elapsed_s / (elapsed_s + _HALF_STAGE_S)) / len(STAGES)
+        done = (stage + (elapsed_s / (elapsed_s + _HALF_STAGE_S) if share_done is None else share_done)) / len(STAGES)
         text = f"Step {stage + 1} of {len(STAGES)}: {STAGES[stage]}"
         return {"model": self.model, "stage": text, "done": done, "error": self.error}

@@ -27,15 +27,15 @@ _UNFAMILIAR = RESERVED_LABELS[UNFAMILIAR_LABEL]
 
 
 def _report(**fields: Any) -> None:
-    print(json.dumps(fields), flush=True)
+    print(f"{json.dumps(fields)}\n", end="", flush=True)  # in one write, since any thread may report
 
 
 def teach(model_file: Path, examples_file: Path, candidate_file: Path) -> None:
     (model, data), examples = blob.read(model_file), np.load(examples_file)
     if PayloadCodec(model).encoder_id != examples["encoder"] or model.code_bytes != examples["codes"].shape[1]:
         raise BitfleetError("these labels are on codes from another encoder than the model's")
-    _report(stage=LEARNING)
-    taught = teach_codes(model, examples["codes"], examples["labels"], examples["devices"])
+    labelled = examples["codes"], examples["labels"], examples["devices"]
+    taught = teach_codes(model, *labelled, progress=lambda _, done: _report(stage=LEARNING, done=done))
     candidate_file.write_bytes(packed := blob.pack(taught.model))
     _report(stage=TRYING)
     _report(

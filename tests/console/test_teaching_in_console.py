@@ -66,6 +66,8 @@ def test_the_progress_bar_moves_within_a_stage_and_never_goes_back(monkeypatch):
         teaching.begin(stage)
         shown += [teaching.describe()["done"] for _ in range(3)]
     assert all(earlier < later for earlier, later in itertools.pairwise([0, *shown, 1]))
+    teaching.begin(progress.LEARNING, 0.4)
+    assert teaching.describe()["done"] == teaching.describe()["done"] == pytest.approx(0.6)
 
 
 @pytest.fixture
