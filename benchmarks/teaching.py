@@ -55,7 +55,7 @@ class FloatPeer:
 
     def features(self, windows: Floats) -> Floats:
         features = self.encoder.features(self.encoder.signal.quantise(windows)[0])
-        return features[:, : self.encoder.n_general_features].astype(np.float64)
+        return features[:, : self.encoder.n_features_before_filters].astype(np.float64)
 
     def novelty(self, windows: Floats) -> Floats:
         """The Mahalanobis distance to the nearest class, divided by a cross-validated threshold."""

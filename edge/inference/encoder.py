@@ -38,8 +38,8 @@ class Encoder:
         return len(self.front_end if self.landmarks is None else self.landmarks) + (self.sensor_check is not None)
 
     @property
-    def n_general_features(self) -> int:
-        """How many of the first features are not filters', which are chosen for the known classes alone."""
+    def n_features_before_filters(self) -> int:
+        """The filters' features come last. Unlike the others, they are chosen for the known classes alone."""
         kept, n_filters = self.front_end.kept, self.front_end.config.block(Filters).count(self.signal.n_channels)
         return self.n_features - (self.sensor_check is not None) - int(kept[len(kept) - n_filters :].sum())
 

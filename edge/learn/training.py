@@ -6,6 +6,7 @@ final model's confidence, set its novelty threshold, and give the scores.
 """
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -34,8 +35,8 @@ from bitfleet._edge.learn.calibration import best_scale
 from bitfleet._edge.learn.durations import fit_durations
 from bitfleet._edge.learn.encoder import codebook
 from bitfleet._edge.learn.encoder.candidates import Candidate, encoder_candidates, quantised
-from bitfleet._edge.learn.encoder.pools import feature_pools
 from bitfleet._edge.learn.encoder.random_filters import MIN_WINDOW
+from bitfleet._edge.learn.encoder.supersets import Superset, feature_supersets
 from bitfleet._edge.learn.incremental.excuses import excused_causes
 from bitfleet._edge.learn.incremental.exemplars import Encoded, FoldResult, choose_exemplars
 from bitfleet._edge.learn.incremental.residual_fit import constant_tables
@@ -43,7 +44,7 @@ from bitfleet._edge.learn.incremental.swapped_codes import swapped_codes
 from bitfleet._edge.learn.options import Options
 from bitfleet._edge.learn.profile import fit_profile
 from bitfleet._edge.learn.progress import Progress, ProgressMeter
-from bitfleet._edge.learn.search import budget, pool_choice
+from bitfleet._edge.learn.search import budget, superset_choice
 from bitfleet._edge.learn.search.completion import completed, plan_sensor_check, with_projections
 from bitfleet._edge.learn.search.hill_climbing import search
 from bitfleet._edge.learn.search.space import initial_hyperparameters
@@ -134,20 +135,18 @@ def _options_for_kept_encoder(options: Options, keep: Model) -> Options:
 
 def _affordable_start(task: TrainingTask, dataset: Dataset, keep: Model | None) -> tuple[Trainer, list[Candidate]]:
     """The trainer and its candidates. The sensor check gives way if no model with one fits the budgets."""
-    trainer = Trainer(task)
-    try:
-        return trainer, _candidates(trainer, dataset, keep)
-    except BitfleetError:
-        if task.sensor_check is None:
-            raise
-    return _affordable_start(replace(task, sensor_check=None), dataset, keep)
+    supersets = feature_supersets(*quantised(dataset), task.labels, task.options) if task.selects_features else []
+    if task.sensor_check is not None:
+        with suppress(BitfleetError):
+            return (trainer := Trainer(task)), _candidates(trainer, dataset, supersets, keep)
+    trainer = Trainer(replace(task, sensor_check=None))
+    return trainer, _candidates(trainer, dataset, supersets, keep)
 
 
-def _candidates(trainer: Trainer, dataset: Dataset, keep: Model | None) -> list[Candidate]:
-    task, options = trainer.task, trainer.task.options
+def _candidates(trainer: Trainer, dataset: Dataset, supersets: list[Superset], keep: Model | None) -> list[Candidate]:
+    task = trainer.task
     if task.selects_features:
-        pools = budget.affordable(task, feature_pools(*quantised(dataset), task.labels, options))
-        return pool_choice.shortlist(trainer.selector, pools)
+        return superset_choice.shortlist(trainer.selector, budget.affordable(task, supersets))
     if keep is None:
         return encoder_candidates(dataset, task.labels, task.split, task.options, partial(budget.affordable, task))
     if len(task.classes) > keep.encoder.max_classes:

@@ -1,4 +1,4 @@
-"""Training on windows, where a model's features are selected from pools, within the device's budgets."""
+"""Training on windows, where a model's features are selected from supersets, within the device's budgets."""
 
 import re
 

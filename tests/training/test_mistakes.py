@@ -41,6 +41,14 @@ def test_no_output_replaces_a_file_of_another_kind(cli, demo_blob, demo_data, tm
     assert "would be lost" in result.stderr
 
 
+@pytest.mark.parametrize("budget", [{"instructions": 100_000}, {"ram": "4k"}])
+@pytest.mark.parametrize("plan", ["one-vs-one", '"" 0 / 1; "" 1 / 2; "" 0 / 2; {0 1 2}'])
+def test_a_budget_for_a_device_is_refused_with_a_plan_that_no_device_runs(plan, budget):
+    rows, labels = blobs()
+    with pytest.raises(bitfleet.BitfleetError, match="no device runs it"):
+        bitfleet.train(rows, labels=labels, plan=plan, **budget)
+
+
 @pytest.mark.parametrize("file_format", ["bfm", "image", "hex"])
 def test_an_output_replaces_its_own_kind_under_any_name(cli, demo_blob, tmp_path, file_format):
     (tmp_path / "out").touch()

@@ -17,7 +17,7 @@ from bitfleet._edge.arrays import Floats, Ints
 from bitfleet._edge.blob.sizes import borders_bytes, min_table_node_bytes, node_header_bytes
 from bitfleet._edge.choices import LAYOUTS
 from bitfleet._edge.errors import BitfleetError
-from bitfleet._edge.inference.borders import MAX_PARTITIONS
+from bitfleet._edge.inference.borders import MAX_PARTITIONS, NodeKind, standard_form
 from bitfleet._edge.inference.tables import Tables
 from bitfleet._edge.inference.tree import Tree
 from bitfleet._edge.learn.borders.quantisation import MIN_WEIGHT_BITS
@@ -38,6 +38,10 @@ class PlanNode:
     """Each is a class or a later node, as in `Node.branches`."""
     branch_of_class: Ints
     """For each class, the position of the branch that leads to it, or -1 if it is not under this node."""
+
+    @property
+    def needs_floats(self) -> bool:
+        return self.coding is not None and standard_form(self.coding)[0] == NodeKind.SOLVED
 
 
 Plan: TypeAlias = tuple[PlanNode, ...]

@@ -76,6 +76,11 @@ def _plans_for(classes: Sequence[object], options: Options, rows: Floats, labels
     plans = candidate_plans(options.plan, classes, defaults, rows, labels, tables=counted)
     if options.sensing == "none" and any(node.coding is None for node in plans[0]):
         raise BitfleetError("membership tables read sign bits, so a plan with them cannot have --sensing none")
+    if options.limits_work and any(node.needs_floats for node in plans[0]):
+        raise BitfleetError(
+            "--instructions and --ram limit a device's work, but this plan needs floating point, so no device runs it; "
+            "choose one-vs-rest or balanced, or train with no plan first and then give that model as --encoder"
+        )
     return plans
 
 

@@ -20,8 +20,8 @@ from bitfleet._edge.learn.borders import trees
 from bitfleet._edge.learn.compress import shrink
 from bitfleet._edge.learn.encoder import codebook, projections
 from bitfleet._edge.learn.encoder.candidates import Candidate
-from bitfleet._edge.learn.encoder.pools import Pool
 from bitfleet._edge.learn.encoder.sensor_check import CheckPlan
+from bitfleet._edge.learn.encoder.supersets import Superset
 from bitfleet._edge.learn.search.task import Hyperparameters, TrainingTask
 from bitfleet._edge.learn.tables.shape import Shape, min_tables_bytes, min_tables_instructions, tables_within
 
@@ -71,7 +71,7 @@ def is_affordable(task: TrainingTask, candidate: Candidate) -> bool:
 
 def min_cost(task: TrainingTask, candidate: Candidate) -> Cost:
     """The smallest budgets in which training on this candidate succeeds."""
-    if isinstance(candidate, Pool):
+    if isinstance(candidate, Superset):
         candidate = candidate.subset(candidate.cheapest)
     shape = _min_shape(task, candidate)
     return _with_least_classifier(task, candidate, shape, _encoder_cost(task, candidate, shape))
@@ -211,8 +211,8 @@ def _encoder_cost(task: TrainingTask, candidate: Candidate, shape: Shape) -> Cos
         flash += shape.hyperplanes_bytes() - sizes.front_end_saving(encoder.front_end, dropped)
         count += shape.hyperplanes_instructions() - instructions.PER_FEATURE * dropped
     if task.value_bits:  # only a model with no budget has these, so only their size matters
-        n_values, width = task.values(encoder.n_general_features)
-        flash += sizes.projections_bytes(projections.ROWS, encoder.n_general_features, n_values, width)
+        n_values, width = task.values(encoder.n_features_before_filters)
+        flash += sizes.projections_bytes(projections.ROWS, encoder.n_features_before_filters, n_values, width)
         bits += n_values * width
     if check is not None:
         flash += sizes.sensor_check_bytes(check.n_channels, n_features, check.terms)

@@ -74,7 +74,7 @@ def with_projections(
     task: TrainingTask, encoder: Encoder, samples: Samples, features: Features, rows: Flags
 ) -> Encoder:
     """The encoder with projections that are fitted on these rows. They give no weight to filters."""
-    n_inputs = min(encoder.n_general_features, projections.MAX_INPUTS)
+    n_inputs = min(encoder.n_features_before_filters, projections.MAX_INPUTS)
     inputs, shape = features[rows, :n_inputs], task.values(n_inputs)
     some = np.flatnonzero(rows)[balanced_sample(task.labels[rows], _SWAPPED_WINDOWS, task.options.seed)]
     swapped = encoder.features(with_swapped_axes(samples[some], encoder.signal, task.options.seed))[:, :n_inputs]

@@ -1,4 +1,4 @@
-"""Selecting a model's features from a pool, as many as its budget allows.
+"""Selecting a model's features from a superset, as many as its budget allows.
 
 Features are always selected on the rows that a model is trained on. With thousands to choose from, selecting them on
 all rows would make any cross-validation look good.
@@ -14,8 +14,8 @@ from bitfleet._edge.arrays import Flags, Floats, Ints
 from bitfleet._edge.cost import instructions
 from bitfleet._edge.learn.encoder.candidates import Candidate
 from bitfleet._edge.learn.encoder.elimination import Prices, rank
-from bitfleet._edge.learn.encoder.pools import LIMIT, Pool, equalising_factors
 from bitfleet._edge.learn.encoder.scaling import FEATURE_STD
+from bitfleet._edge.learn.encoder.supersets import LIMIT, Superset, equalising_factors
 from bitfleet._edge.learn.search import budget
 from bitfleet._edge.learn.search.task import Hyperparameters, TrainingTask
 from bitfleet._edge.learn.tables.tuned import Augmentation
@@ -38,42 +38,51 @@ class _Ranking(NamedTuple):
     """Each feature's standard deviation within a class. A model's features are scaled to make these equal."""
 
 
+class _Selection(NamedTuple):
+    used: Flags
+    spreads: Floats | None
+    candidate: Candidate
+
+
 @dataclass(frozen=True)
 class Selector:
-    """Selects features for the models of one task. It caches the rankings, which trials on the same rows share."""
+    """Selects features for the models of one task. Trials on the same rows share its rankings and selections."""
 
     task: TrainingTask
-    _rankings: dict[tuple[Pool, bytes], _Ranking] = field(default_factory=dict)
-    _selections: dict[tuple[Hyperparameters, bytes], Candidate] = field(default_factory=dict)
+    _rankings: dict[tuple[Superset, bytes], _Ranking] = field(default_factory=dict)
+    _selections: dict[tuple[Hyperparameters, bytes], _Selection] = field(default_factory=dict)
 
     def select(self, params: Hyperparameters, rows: Flags) -> Hyperparameters:
-        """The hyperparameters with their pool, if they have one, replaced by the features selected on these rows."""
-        pool = params.candidate
-        if not isinstance(pool, Pool):
+        """The hyperparameters, with any superset replaced by the features that are selected on these rows."""
+        if not isinstance(params.candidate, Superset):
             return params
-        if (key := (replace(params, augmentation=Augmentation()), rows.tobytes())) not in self._selections:
-            self._selections[key] = pool.subset(*self._selection(pool, params, rows))
-        return replace(params, candidate=self._selections[key])
+        return replace(params, candidate=self._selection(params.candidate, params, rows).candidate)
 
     def row_inputs(self, params: Hyperparameters, rows: Flags) -> tuple[Floats, Candidate]:
-        """The features that are selected on these rows, for all the rows that the pool keeps, and their candidate."""
-        pool = cast("Pool", params.candidate)
-        used, spreads = self._selection(pool, params, rows)
+        """The features that are selected on these rows, for all the superset's rows, and their candidate."""
+        superset = cast("Superset", params.candidate)
+        used, spreads, candidate = self._selection(superset, params, rows)
         factors = np.ones(1) if spreads is None else equalising_factors(spreads[used])
-        inputs = pool.row_features[:, used] * (factors / FEATURE_STD).astype(np.float32)
-        return inputs.clip(-LIMIT, LIMIT), pool.subset(used, spreads)
+        inputs = superset.row_features[:, used] * (factors / FEATURE_STD).astype(np.float32)
+        return inputs.clip(-LIMIT, LIMIT), candidate
 
-    def _selection(self, pool: Pool, params: Hyperparameters, rows: Flags) -> tuple[Flags, Floats | None]:
-        """The arguments of `Pool.subset` for the most features that fit, from the top of the ranking."""
-        if (key := (pool, rows.tobytes())) not in self._rankings:
-            self._rankings[key] = self._ranking(pool, rows)
+    def _selection(self, superset: Superset, params: Hyperparameters, rows: Flags) -> _Selection:
+        if (key := (replace(params, augmentation=Augmentation()), rows.tobytes())) not in self._selections:
+            used, spreads = self._most_that_fit(superset, params, rows)
+            self._selections[key] = _Selection(used, spreads, superset.subset(used, spreads))
+        return self._selections[key]
+
+    def _most_that_fit(self, superset: Superset, params: Hyperparameters, rows: Flags) -> tuple[Flags, Floats | None]:
+        """The arguments of `Superset.subset` for the most features that fit, from the top of the ranking."""
+        if (key := (superset, rows.tobytes())) not in self._rankings:
+            self._rankings[key] = self._ranking(superset, rows)
         order, n_fixed, spreads = self._rankings[key]
 
         def first(count: int) -> Flags:
-            return np.isin(np.arange(pool.encoder.n_features), order[:count])
+            return np.isin(np.arange(superset.encoder.n_features), order[:count])
 
         def fits(used: Flags) -> bool:
-            return budget.fits(self.task, replace(params, candidate=pool.subset(used, spreads)))
+            return budget.fits(self.task, replace(params, candidate=superset.subset(used, spreads)))
 
         counts = range(max(n_fixed, 1), min(len(order), _MAX_FEATURES) + 1)
         if fitting := bisect_left(counts, True, key=lambda count: not fits(first(count))):
@@ -85,33 +94,34 @@ class Selector:
             return used, spreads
         # Not even one feature fits with this many bits, so the bits will give way.
         fewest = first(counts[0])
-        if n_fixed or budget.is_affordable(self.task, pool.subset(fewest, spreads)):
+        if n_fixed or budget.is_affordable(self.task, superset.subset(fewest, spreads)):
             return fewest, spreads
-        return pool.cheapest, None
+        return superset.cheapest, None
 
-    def _ranking(self, pool: Pool, rows: Flags) -> _Ranking:
-        task, n_features, n_general = self.task, pool.encoder.n_features, pool.encoder.n_general_features
-        features, labels = pool.row_features[rows[pool.rows]], task.labels[pool.rows][rows[pool.rows]]
+    def _ranking(self, superset: Superset, rows: Flags) -> _Ranking:
+        task, chosen = self.task, rows[superset.rows]
+        n_features, n_others = superset.encoder.n_features, superset.encoder.n_features_before_filters
+        features, labels = superset.row_features[chosen], task.labels[superset.rows][chosen]
         inputs = features / np.float32(FEATURE_STD)
         spreads = np.sqrt((inputs - class_means(inputs, labels)[labels]).var(axis=0) + _VARIANCE_FLOOR)
-        is_filter, nothing = np.arange(n_features) >= n_general, np.zeros(n_features, np.bool_)
-        prior = np.clip(0.5 * np.sqrt((n_features - n_general) / n_general), 1, _MAX_PRIOR)
+        is_filter, nothing = np.arange(n_features) >= n_others, np.zeros(n_features, np.bool_)
+        prior = np.clip(0.5 * np.sqrt((n_features - n_others) / n_others), 1, _MAX_PRIOR)
         factors = equalising_factors(np.sqrt(spreads)) * np.where(is_filter, 1, prior)
         inputs = inputs.clip(-LIMIT, LIMIT) * factors.astype(np.float32)
-        prices = self._prices(pool)
+        prices = self._prices(superset)
         if not task.agnostic_bits:
             return _Ranking(rank(inputs, labels, prices, ~nothing, nothing), 0, spreads)
-        general = rank(inputs, labels, prices, ~is_filter, nothing)[:_MAX_AGNOSTIC_FEATURES]
-        filters = rank(inputs, labels, prices, is_filter, np.isin(np.arange(n_features), general))
-        return _Ranking(np.concatenate([general, filters]), len(general), spreads)
+        others = rank(inputs, labels, prices, ~is_filter, nothing)[:_MAX_AGNOSTIC_FEATURES]
+        filters = rank(inputs, labels, prices, is_filter, np.isin(np.arange(n_features), others))
+        return _Ranking(np.concatenate([others, filters]), len(others), spreads)
 
-    def _prices(self, pool: Pool) -> Prices:
+    def _prices(self, superset: Superset) -> Prices:
         task = self.task
         flash, max_instructions = task.flash_bytes, task.options.instructions or np.inf
         own_bytes = _SCALING_BYTES + task.class_bits * 3 / 8
         own_instructions = (
             instructions.PER_FEATURE + instructions.hyperplanes_instructions(task.class_bits, 100, 1, 2) / 100
         )
-        work, needs = pool.work
+        work, needs = superset.work
         work_prices = np.array([each.flash_bytes / flash + each.instructions / max_instructions for each in work])
         return Prices(own_bytes / flash + own_instructions / max_instructions, work_prices, needs)

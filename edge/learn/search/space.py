@@ -49,11 +49,11 @@ def initial_hyperparameters(task: TrainingTask, candidates: list[Candidate]) -> 
     )
 
 
-def _for_selected_features(task: TrainingTask, pool: Candidate) -> Hyperparameters:
+def _for_selected_features(task: TrainingTask, superset: Candidate) -> Hyperparameters:
     """Few hyperplanes with many features beat many with few, so the budget goes mostly on the features."""
     flash = task.flash_bytes
     params = Hyperparameters(
-        pool, 0, hyperplanes_share=0.8 if len(task.classes) <= 16 else 0.7, augmentation=_FOR_SELECTED_FEATURES
+        superset, 0, hyperplanes_share=0.8 if len(task.classes) <= 16 else 0.7, augmentation=_FOR_SELECTED_FEATURES
     )
     if flash < _SMALL_FLASH_BYTES:  # narrow tables are small, and wide ones are fewer and so quicker
         params = replace(params, width=2 if task.options.instructions is None else 4, cell_bits=3)
@@ -86,8 +86,8 @@ def moves(task: TrainingTask, candidates: list[Candidate], n_held_out: int) -> I
     return _moves_for_given_features(task, candidates, n_held_out)
 
 
-def _moves_for_selected_features(task: TrainingTask, pools: list[Candidate]) -> Iterator[Move]:
-    yield _vary("candidate", *pools)
+def _moves_for_selected_features(task: TrainingTask, supersets: list[Candidate]) -> Iterator[Move]:
+    yield _vary("candidate", *supersets)
     yield _vary_noise
     if not task.options.budgeted:
         yield lambda best: [with_ample_bits(task, best)]

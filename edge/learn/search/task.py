@@ -28,12 +28,12 @@ class TrainingTask:
     split: Split
     options: Options
     selects_features: bool = False
-    """Whether each model selects its features from a pool."""
+    """Whether each model selects its features from a superset."""
     sensor_check: CheckPlan | None = None
 
     @property
     def flash_bytes(self) -> float:
-        """The size to plan for. A pool would fill any size, so it gets one even without a budget."""
+        """The size to plan for. A superset would fill any size, so it gets one even without a budget."""
         if self.options.flash_bytes is not None:
             return self.options.flash_bytes
         if not self.selects_features:

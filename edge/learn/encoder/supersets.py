@@ -1,4 +1,4 @@
-"""Pools of features for windows of a signal. Each has far more features than a model keeps, and suits some signals."""
+"""Supersets of features for windows. Each has far more features than a model keeps, and suits some signals."""
 
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -13,9 +13,9 @@ from bitfleet._edge.inference.signal import Signal
 from bitfleet._edge.kernels.parallel import parallel_map
 from bitfleet._edge.learn.encoder import front_ends
 from bitfleet._edge.learn.encoder.candidates import Candidate
-from bitfleet._edge.learn.encoder.pool_configs import pool_configs
 from bitfleet._edge.learn.encoder.random_filters import draw_filters
 from bitfleet._edge.learn.encoder.scaling import FEATURE_STD, fit_front_end, pruned_front_end, rescaled_front_end
+from bitfleet._edge.learn.encoder.superset_configs import superset_configs
 from bitfleet._edge.learn.options import Options
 from bitfleet._edge.learn.validation import balanced_sample
 
@@ -27,7 +27,7 @@ _SCALING_ROWS = 800
 
 
 @dataclass(frozen=True, eq=False)
-class Pool(Candidate):
+class Superset(Candidate):
     """A candidate with more features than a device could afford. Each model selects its own, on its own rows."""
 
     rows: Ints
@@ -38,7 +38,7 @@ class Pool(Candidate):
     def subset(self, used: Flags, spreads: Floats | None = None) -> Candidate:
         """A candidate with only these features, and only the blocks and filters that they need.
 
-        If `spreads` is given for the pool's features, each is scaled so that those become equal.
+        If `spreads` is given for the superset's features, each is scaled so that those become equal.
         """
         front_end = pruned_front_end(self.encoder.front_end, used)
         if spreads is not None:
@@ -66,7 +66,7 @@ class Pool(Candidate):
     def cheapest(self) -> Flags:
         """The one feature that costs the least by itself."""
         work, needs = self.work
-        costs = np.array([each.instructions for each in work]) @ needs[:, : self.encoder.n_general_features]
+        costs = np.array([each.instructions for each in work]) @ needs[:, : self.encoder.n_features_before_filters]
         only: Flags = np.arange(needs.shape[1]) == costs.argmin()
         return only
 
@@ -77,8 +77,8 @@ def equalising_factors(spreads: Floats) -> Floats:
     return factors
 
 
-def feature_pools(signal: Signal, samples: Samples, labels: Ints, options: Options) -> list[Pool]:
-    """The pools to compare, the default first."""
+def feature_supersets(signal: Signal, samples: Samples, labels: Ints, options: Options) -> list[Superset]:
+    """The supersets to compare, the default first."""
     seed = options.seed
     rows = balanced_sample(labels, _MAX_ROWS, seed)
     windows = samples[rows]
@@ -93,15 +93,15 @@ def feature_pools(signal: Signal, samples: Samples, labels: Ints, options: Optio
         front_end = fit_front_end(config, measured.astype(np.float64), front_ends.varying(measured, wanted))
         return front_end, front_end.features(windows)
 
-    def pool(config: FeatureConfig, level_share: float | None) -> Pool:
+    def superset(config: FeatureConfig, level_share: float | None) -> Superset:
         front_end = front_ends.fitted(config, few_windows, exact=False)
         features = front_end.features(windows)
         if level_share is not None:
             filters, filter_features = filter_part(config.block(Octaves), level_share)
             front_end, features = _joined(front_end, filters, signal.n_channels), np.hstack([features, filter_features])
-        return Pool(Encoder(signal, front_end, None), samples, rows, features)
+        return Superset(Encoder(signal, front_end, None), samples, rows, features)
 
-    return parallel_map(lambda each: pool(*each), pool_configs(signal, options))
+    return parallel_map(lambda each: superset(*each), superset_configs(signal, options))
 
 
 def _joined(first: FrontEnd, filters: FrontEnd, n_channels: int) -> FrontEnd:

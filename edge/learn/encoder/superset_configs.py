@@ -1,4 +1,4 @@
-"""The configurations of feature blocks from which pools are made, for a signal and a budget."""
+"""The configurations of feature blocks from which supersets are made, for a signal and a budget."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,36 +17,36 @@ _STRIDES = 1, 2, 4, 8
 _MIN_STREAMING_SHARE, _MAX_STREAMING_SHARE = 0.1, 0.7
 
 
-class PoolConfig(NamedTuple):
+class SupersetConfig(NamedTuple):
     blocks: FeatureConfig
     level_share: float | None = None
     """Random filters join the blocks, and this share of them pass the signal's level. None adds no filters."""
 
 
-def pool_configs(signal: Signal, options: Options) -> list[PoolConfig]:
+def superset_configs(signal: Signal, options: Options) -> list[SupersetConfig]:
     """The configurations to compare, the default first."""
     named = named_configs(signal.window, signal.n_channels)
     spectra = "timing", "usual", "fine spectrum", "spectrogram", "fine spectrogram"
-    configs = [PoolConfig(named[name], 0.0) for name in spectra if name in named]
-    configs.append(PoolConfig(named["fine shape"], _LEVEL_SHARE))
-    configs += [PoolConfig(named[name]) for name in ("usual", "moments", "fine spectrum") if name in named]
+    configs = [SupersetConfig(named[name], 0.0) for name in spectra if name in named]
+    configs.append(SupersetConfig(named["fine shape"], _LEVEL_SHARE))
+    configs += [SupersetConfig(named[name]) for name in ("usual", "moments", "fine spectrum") if name in named]
     configs += _short_spectra(signal.window, (1, 2, 4) if options.limits_work else (1,))
     if options.limits_work:
         configs += _filter_banks(signal, options.instructions)
-        configs.append(PoolConfig(FeatureConfig.of(Segments(MIN_WINDOW))))
+        configs.append(SupersetConfig(FeatureConfig.of(Segments(MIN_WINDOW))))
     return [each for each in dict.fromkeys(configs) if each.blocks.count(signal.n_channels) <= MAX_MEASUREMENTS // 2]
 
 
-def _short_spectra(window: int, parts: tuple[int, ...]) -> Iterator[PoolConfig]:
+def _short_spectra(window: int, parts: tuple[int, ...]) -> Iterator[SupersetConfig]:
     """Short transforms that do not overlap, of one in so many `parts` of the window."""
     for size in 32, 128, 512:
         for part in parts if 2 * size <= window else ():
             block = bands(window, 16 if size == 32 else 40, size)
             block = replace(block, transforms=min(max(window // size // part, 1), block.transforms))
-            yield PoolConfig(FeatureConfig.of(Statistics(2), block))
+            yield SupersetConfig(FeatureConfig.of(Statistics(2), block))
 
 
-def _filter_banks(signal: Signal, max_instructions: int | None) -> Iterator[PoolConfig]:
+def _filter_banks(signal: Signal, max_instructions: int | None) -> Iterator[SupersetConfig]:
     """A filter bank, and statistics and filters of the short window that it leaves.
 
     The longest stride is tried under any budget, so that an error can name the least budget that works.
@@ -65,4 +65,4 @@ def _filter_banks(signal: Signal, max_instructions: int | None) -> Iterator[Pool
             bank = replace(bank, levels=levels)
             pairs = Pairs(int(has_pairs and bank.remaining(window) > 1))
             has_filters = suits_budget and bank.remaining(window) >= 2 * MIN_WINDOW
-            yield PoolConfig(FeatureConfig.of(bank, Statistics(2), pairs), 0.0 if has_filters else None)
+            yield SupersetConfig(FeatureConfig.of(bank, Statistics(2), pairs), 0.0 if has_filters else None)
