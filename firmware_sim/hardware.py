@@ -16,16 +16,11 @@ class Hardware(Constants):
     """An STM32L072 with an LSM6DSO motion sensor, on a lithium AA cell. The radio's currents belong to the link."""
 
     battery_mah: float = constant(2600.0, 1e-9, 1e12)
-    usable_share: float = constant(0.85, 1e-6, 1)
-    """The share of the rated capacity that can be drawn before the voltage is too low for the radio."""
     self_discharge: float = constant(0.01, 0, 1)
     """The share of the capacity lost in a year."""
     sleep_ua: float = constant(0.86, 1e-6)
     sensor_ma: float = constant(0.55)
     """The sensor's current while it samples a window. It is powered down in any gap between windows."""
-    sensor_sleep_ua: float = constant(3.0)
-    sensor_start_ms: float = constant(80.0)
-    """How long the sensor is on before its first sample, after it was powered down."""
     cpu_ua_per_mhz: float = constant(220.0)
     cycles_per_instruction: float = constant(1.5)
     buffer_frames: int = constant(16, 1, 65_535)
@@ -35,6 +30,11 @@ class Hardware(Constants):
     noise: float = constant(0.0, 0, 1e30)
     """The standard deviation of Gaussian noise added to every sample, in the data's units."""
     reboots_per_day: float = constant(0.0, 0, 1000)
+    usable_share: float = constant(0.85, 1e-6, 1)
+    """The share of the rated capacity that can be drawn before the voltage is too low for the radio."""
+    sensor_sleep_ua: float = constant(3.0)
+    sensor_start_ms: float = constant(80.0)
+    """How long the sensor is on before its first sample, after it was powered down."""
 
     @cached_property
     def usable_mas(self) -> float:

@@ -53,7 +53,7 @@ def test_a_rollout_reaches_a_live_fleet_and_the_summary_names_the_version(model,
     with running_gateway(["--model", folder, "--metrics", "off", "--broker", broker.url], tmp_path):
         options = {"devices": 5, "period": 0.1, "seconds": 60}
         result = bitfleet.simulate(model, recordings(model), broker=broker.url, tick=tick, **options)
-    assert f"They ended with 5 on {bitfleet.models(folder)[0].version}." in summary(result)
+    assert f"At the end, 5 ran version {bitfleet.models(folder)[0].version}." in summary(result)
     assert result.commands["confirm"] == 5
 
 
