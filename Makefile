@@ -39,7 +39,9 @@ bench: .venv/.bench tools
 tools:
 	@scripts/install-tools $(TOOLS)
 
+# pip would compile every module on one core, with the libraries' own tests. Like pip, this ignores a file that fails.
 .venv/.%: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[$*]'
+	$(BIN)/python -m compileall -qq -j 0 -x '/site-packages/.*/tests/' .venv/lib || true
 	touch $@
