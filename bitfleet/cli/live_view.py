@@ -55,9 +55,9 @@ def _downlink_lines(result: LiveResult) -> Iterator[str]:
     received = f"{result.downlinks:,} downlinks ({commands})" if commands else "no downlinks"
     lost = f"; {result.lost_downlinks:,} were lost on the way" if result.lost_downlinks else ""
     yield f"The devices sent {result.reports:,} reports and uploads, and received {received}{lost}."
-    versions = ", ".join(f"{count:,} on {version}" for version, count in result.versions.items())
+    versions = ", ".join(f"{count:,} ran version {version}" for version, count in result.versions.items())
     on_trial = f" Of those, {result.on_trial:,} are still on trial." if result.on_trial else ""
-    yield f"They ended with {versions}.{on_trial}"
+    yield f"At the end, {versions}.{on_trial}"
     if result.one_way:
         yield f"{result.one_way:,} devices took no downlinks, since their link is too thin."
 
