@@ -83,4 +83,5 @@ def features(cluster) -> Iterator[tuple[str, object]]:
             time.sleep(2 * _SETTLE_S)
             queued = {message.payload for message in messages}
     yield "Of 100 messages queued in a session on that node, delivered on another", len(queued)
-    yield "Retained, after its node has died", bool(heard(second, "bitfleet/d/kept"))
+    # A cluster that lacks a node may be slow to take a subscription, or refuse it at first.
+    yield "Retained, after its node has died", any(heard(second, "bitfleet/d/kept") for _ in range(5))
