@@ -56,6 +56,7 @@ def outputs(program, counts):
 def test_a_sensors_counts_in_c_give_the_labels_that_its_csv_gives_in_python(need, pack, cli, demo_blob, logged):
     folder = pack(demo_blob, "out", "--format", "c", "--name", "watch", "--sensor-scale", logged.scale)
     assert outputs(build_example(need, folder), logged.counts)[1] == logged.labels
+    assert outputs(folder / "example", 0 * logged.counts[:1])[1] == ["(sensor fault 5)"]
     header, inspection = (folder / "watch_model.h").read_text(), json.loads(cli("inspect", demo_blob, "--json").stdout)
     channels = re.findall(r"WATCH_CHANNEL_\w+ = \d, /\* '(\w+)' = count \* (\S+)", header)
     assert channels == list(zip(inspection["channels"], logged.scale.split(","), strict=True))
