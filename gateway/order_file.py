@@ -4,21 +4,24 @@ It maps keys to bytes. Writing happens on another thread, so that a slow disk de
 """
 
 import sqlite3
+import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, wait
 from contextlib import closing
 from pathlib import Path
 
+from bitfleet._gateway.background import STUCK_S, in_background
 from bitfleet._gateway.event_log import EventLog
 
 _SCHEMA = "CREATE TABLE IF NOT EXISTS saved (key TEXT PRIMARY KEY, value BLOB NOT NULL)"
 _COMPONENT = "the file of orders"
+_CLOSING_S = 2
 
 
 class OrderFile:
     def __init__(self, path: Path, event_log: EventLog, wake: Callable[[], None]) -> None:
         self.path, self._event_log, self._wake = path, event_log, wake
-        self._writer = ThreadPoolExecutor(1)
+        self._written_at = 0.0
         self._writing: Future[None] | None = None
         self._rows: dict[str, bytes] = {}  # that are being written, or could not be
 
@@ -46,6 +49,8 @@ class OrderFile:
                 self._rows = {}
                 self._event_log.clear_problem(_COMPONENT)
             self._writing = None
+        elif self._writing and time.monotonic() - self._written_at > STUCK_S:
+            self._fail(TimeoutError(f"a write has taken over {STUCK_S} s"))
         return self._writing is not None
 
     def write(self, rows: dict[str, bytes], *, wake: bool = False) -> None:
@@ -55,18 +60,17 @@ class OrderFile:
         """
         self._rows |= rows
         if self._rows:
-            self._writing = self._writer.submit(self._write)
-            self._writing.add_done_callback(lambda _: self._wake())
+            self._written_at, self._writing = time.monotonic(), in_background(self._write, self._wake)
         elif wake:
             self._wake()
 
     def close(self, rows: dict[str, bytes]) -> None:
-        """Write the last rows, and wait for that."""
-        self._writer.shutdown()
-        self._writer = ThreadPoolExecutor(1)
+        """Write the last rows, unless the disk hangs. The broker has the orders too."""
+        deadline = time.monotonic() + _CLOSING_S
+        wait(filter(None, [self._writing]), _CLOSING_S)
         if not self.is_busy:
             self.write(rows)
-        self._writer.shutdown()
+            wait(filter(None, [self._writing]), max(deadline - time.monotonic(), 0))
 
     def _write(self) -> None:
         if not (any(self._rows.values()) or self.path.exists()):

@@ -13,11 +13,12 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from itertools import chain
-from threading import Thread
 from typing import TypeVar
 
+from bitfleet._gateway.background import STUCK_S, in_background
 from bitfleet._gateway.event_log import EventLog
 from bitfleet._gateway.spool_file import ClockStep, Eviction, SpoolFile, SpoolRow
 
@@ -26,7 +27,6 @@ T = TypeVar("T")
 _RETRY_S = 0.5
 _DELETE_AFTER_S = 1.0  # deletions are gathered for this long, which spares an SD card
 _MIN_HOLD_S, _MAX_HOLD_S = 2, 30  # how long a failure holds confirmations, if a broker is about to stop and if none is
-_STUCK_S = 5  # a write that takes longer fails the health check, and is not waited for at the end
 _MAX_UNSAVED_FRAMES, _MAX_UNSAVED_BYTES = 50_000, 16 << 20
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
@@ -36,7 +36,7 @@ class _Write:
     rows: list[SpoolRow]
     deleted_ids: set[int]
     clock_steps: list[ClockStep]
-    outcome: Future[list[Eviction]] = field(default_factory=Future)
+    outcome: Future[list[Eviction]]
 
 
 class SpoolWriter:
@@ -122,8 +122,8 @@ class SpoolWriter:
 
     def tick(self, now: float, *, is_congested: bool) -> None:
         """Limit the harm of a disk that fails or hangs. `is_congested` means that a broker is about to stop sending."""
-        if self._writing and now - self._written_at > _STUCK_S:
-            self._fail(TimeoutError(f"a write has taken over {_STUCK_S} s"))
+        if self._writing and now - self._written_at > STUCK_S:
+            self._fail(TimeoutError(f"a write has taken over {STUCK_S} s"))
         trouble_s = now - min(self._failing_since, self._written_at if self._writing else math.inf)
         if trouble_s > (_MIN_HOLD_S if is_congested else _MAX_HOLD_S) and not self._has_given_up:
             self._has_given_up = True
@@ -137,7 +137,7 @@ class SpoolWriter:
 
     def flush(self) -> int:
         """Write everything now. Returns the number of frames that could not be saved, and exist nowhere else."""
-        deadline = time.monotonic() + _STUCK_S
+        deadline = time.monotonic() + STUCK_S
         for _ in range(3):  # the write in progress, the rest, and one more in case that found the file damaged
             if not self._writing and (self._unsaved or self._deleted or self._clock_steps):
                 self._submit()
@@ -170,16 +170,9 @@ class SpoolWriter:
         # A frame that has been served already need not be written.
         self._unsaved = [row for row in self._unsaved if row.id not in self._deleted]
         self._only_copies -= self._deleted
-        self._writing = write = _Write(self._unsaved[:], set(self._deleted), self._clock_steps[:])
+        changes = self._unsaved[:], set(self._deleted), self._clock_steps[:]
         self._written_at = time.monotonic()
-        Thread(target=self._write, args=(write,), daemon=True).start()  # a disk that hangs must not block the exit
-
-    def _write(self, write: _Write) -> None:
-        try:
-            write.outcome.set_result(self.file.write(write.rows, write.deleted_ids, write.clock_steps))
-        except Exception as error:  # noqa: BLE001 (`finish` raises it again, on the event loop)
-            write.outcome.set_exception(error)
-        self._wake()
+        self._writing = _Write(*changes, in_background(partial(self.file.write, *changes), self._wake))
 
     def _release_confirmations(self) -> None:
         first_unsaved = self._unsaved[0].id if self._unsaved and not self._has_given_up else math.inf

@@ -89,7 +89,7 @@ def test_a_write_that_hangs_fails_the_health_check_and_stops_neither_results_nor
     stack.callback((may_write := threading.Event()).set)
     monkeypatch.setattr(SpoolFile, "write", lambda *_: may_write.wait())
     monkeypatch.setattr("bitfleet._gateway.spool_writer._MIN_HOLD_S", 0.1)
-    monkeypatch.setattr("bitfleet._gateway.spool_writer._STUCK_S", 0.2)
+    monkeypatch.setattr("bitfleet._gateway.spool_writer.STUCK_S", 0.2)
     monkeypatch.setattr("bitfleet._edge.service.connection._RECEIVE_MAXIMUM", 6)
 
     def run():
