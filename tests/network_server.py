@@ -64,8 +64,6 @@ class NetworkServer:
                     return
             else:
                 items = [{"data": each["frm_payload"], "port": each["f_port"]} for each in fields["downlinks"]]
-                if message.topic.endswith("/replace"):
-                    queue.clear()
             queue += items
             if message.retain or len(queue) > 1 or queue[0]["port"] != F_PORT:
                 self.faults.append(f"a downlink on {message.topic} was retained, doubled or for another port")
@@ -105,6 +103,6 @@ def network_server(address, kind="the-things-stack", delay_s=0.0):
     server = NetworkServer(kind, delay_s)
     filters = ["application/+/device/+/command/down"]
     if kind != "chirpstack":
-        filters = ["v3/+/devices/+/down/push", "v3/+/devices/+/down/replace"]
+        filters = ["v3/+/devices/+/down/push"]
     with connected(address, subscribe=filters, on_message=server.on_message) as server.client:
         yield server

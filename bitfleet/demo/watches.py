@@ -102,5 +102,5 @@ class Watches:
 @contextmanager
 def worn_watches(fleet: list[Wearer], model: Model, broker: Broker) -> Iterator[Watches]:
     alive = [wearer for wearer in fleet if wearer.dies_at > time.time()] or fleet
-    with mqtt_carrier(broker) as mqtt, connected(broker, subscribe=[f"{_DEVICES_TOPIC}/+/down/replace"]) as client:
+    with mqtt_carrier(broker) as mqtt, connected(broker, subscribe=[f"{_DEVICES_TOPIC}/+/down/push"]) as client:
         yield Watches(alive, model, mqtt, _NetworkServer(client, alive))

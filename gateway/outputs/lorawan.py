@@ -1,7 +1,7 @@
 """The downlink messages of The Things Stack v3 and ChirpStack v4, and their events about downlinks.
 
-Neither server ever queues two of this gateway's downlinks for a device. The Things Stack is told to replace its queue.
-ChirpStack is given the same id each time, which it refuses while an item with that id is queued.
+A downlink joins the end of the device's queue, so other programs' downlinks stay. One that is repeated while the first
+copy is still queued does no harm. ChirpStack even refuses it, since it is given the same id each time.
 """
 
 import base64
@@ -24,7 +24,7 @@ class ServerTopics(NamedTuple):
 
 
 ENDINGS = {
-    "the-things-stack": ServerTopics("/up", "/down/replace", "/down/sent", "/down/failed"),
+    "the-things-stack": ServerTopics("/up", "/down/push", "/down/sent", "/down/failed"),
     "chirpstack": ServerTopics("/event/up", "/command/down", "/event/txack", "/event/log"),
 }
 

@@ -186,7 +186,7 @@ def test_under_the_shipped_acl_only_an_operator_and_the_console_give_orders_and_
     deployed_broker,
 ):
     order, progress = "bitfleet/_gateway/orders/0123abcd", "bitfleet/_gateway/g/progress/0123abcd/0"
-    downlinks = ["bitfleet/a/down", "application/17/device/0304/command/down", "v3/app/devices/pump/down/replace"]
+    downlinks = ["bitfleet/a/down", "application/17/device/0304/command/down", "v3/app/devices/pump/down/push"]
     (acl := deployed_broker.folder / "bitfleet.acl").write_text(f"{acl.read_text()}user witness\ntopic read #\n")
     with log_in(deployed_broker.start(), "witness").listen("#") as seen:
         for user in *BYSTANDERS, *COMMANDERS, "gateway":
