@@ -30,7 +30,7 @@ LARGE_FLEET, BATCH = 10_000, 100
 def over_lorawan(devices: int, loss: float, *, next_uplink: bool) -> list[str]:
     air = Air(OLD, radio=Radio(per_day=10, next_uplink=next_uplink), loss=loss, seed=1, tick_s=600)
     air.add(devices, PERIOD_S)
-    air.run(4 * PERIOD_S)
+    air.run(DAY_S / 2)  # so that the statuses show the loss
     order = new_order("rollout", "*", {"model": "m", "version": version(NEW)}, air.now)
     heard = {name: read_facts(air.status(name)) for name in air.router.table.devices}
     cost, started = estimate(order, heard, 1024), air.now

@@ -1,8 +1,7 @@
 """What a new model for a whole fleet costs in downlinks, time, charge and frames.
 
-The downlinks and the days are `rollout`'s own estimate, which keeps to the daily allowance and to the radio gateway's
-duty cycle. This adds the link's loss, the devices' reports, and the uplinks that the radio gateway cannot hear while it
-transmits.
+The downlinks and the days are `rollout`'s own estimate, which allows for loss, the daily allowance and the radio
+gateway's duty cycle. This adds the devices' reports, and the uplinks that the radio gateway cannot hear while it sends.
 """
 
 import math
@@ -40,14 +39,12 @@ class UpdateCost:
 
 def update_cost(groups: Sequence[tuple[Trace, int]], image_bytes: int) -> UpdateCost:
     """`groups` has each link's trace, with the number of its devices."""
-    # Lost fragments are sent again, as if the image were that much longer.
-    sent_bytes = round(image_bytes / (1 - max(trace.link.loss for trace, _ in groups)))
     on_lorawan = [(trace.load, devices) for trace, devices in groups if trace.link.collides]
     downlinks = battery_days = airtime_s = deaf_s = lost_frames = 0.0
     for trace, devices in groups:
         link, heard = trace.link, transfer_downlinks(image_bytes, downlink_limit(trace.link))
         size, count = HEADER_BYTES + math.ceil(image_bytes / heard), devices * heard / (1 - link.loss)
-        days_alone = order_cost.estimate(_ROLLOUT, {"": _facts(trace, 1)}, sent_bytes).days
+        days_alone = order_cost.estimate(_ROLLOUT, {"": _facts(trace, 1)}, image_bytes).days
         reports = link.load(report_sizes(link)[-1:], 1).times(_reports(heard, days_alone, link.loss))
         downlinks += count
         charge_mas = reports.current_ma + heard * link.downlink_mas(size)
@@ -59,7 +56,7 @@ def update_cost(groups: Sequence[tuple[Trace, int]], image_bytes: int) -> Update
             lost_frames += count * sum(n * (load.busy_share + load.frames_per_s * length_s) for load, n in on_lorawan)
             overlaps = reports.frames_per_s * trace.load.busy_share + reports.busy_share * trace.load.frames_per_s
             lost_frames += devices * (devices - 1) * overlaps / link.channels
-    days = order_cost.estimate(_ROLLOUT, _representatives(groups), sent_bytes).days
+    days = order_cost.estimate(_ROLLOUT, _representatives(groups), image_bytes).days
     return UpdateCost(image_bytes, round(downlinks), days, battery_days, airtime_s, deaf_s, round(lost_frames))
 
 
@@ -84,4 +81,4 @@ def _facts(trace: Trace, devices: float) -> DeviceFacts:
     if isinstance(link, LoRaWANLink):
         duty_s = devices * REGIONS[link.region].duty_s(size, link.spreading_factor)
         allowed = LinkLimits(size, link.downlinks_per_day or None, link.region, duty_s)
-    return DeviceFacts(None, None, None, {}, {}, False, allowed, ("model",), float(trace.gaps_s.mean()))
+    return DeviceFacts(None, None, None, {}, {}, False, allowed, ("model",), float(trace.gaps_s.mean()), loss=link.loss)

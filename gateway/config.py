@@ -12,7 +12,7 @@ from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.evaluation.smoothing import MAX_WINDOWS, LabelRule, Smoothing
 from bitfleet._edge.link.broker import Broker, BrokerSettings, Login
 from bitfleet._edge.link.envelope import DEFAULT_BAUD
-from bitfleet._edge.link.regions import FAIR_USE_DOWNLINKS, RegionName
+from bitfleet._edge.link.regions import FAIR_USE_DOWNLINKS, FAIR_USE_SAMPLE_S, RegionName
 from bitfleet._edge.link.topics import DEFAULT_DISCOVERY_PREFIX, DEFAULT_PREFIX, UNPORTABLE, Topics
 from bitfleet._edge.service.settings import Between, read_settings, state_folder
 from bitfleet._gateway.defaults import DEFAULT_METRICS, DEFAULT_METRICS_HOST
@@ -37,6 +37,7 @@ class LoRaWANSettings:
     names: Mapping[str, str] = field(default_factory=dict)
     region: RegionName | None = None
     downlinks_per_day: Count | None = None
+    sample_s_per_day: Count | None = None
 
     def __post_init__(self) -> None:
         for eui in self.names:
@@ -49,6 +50,11 @@ class LoRaWANSettings:
     def allowance(self) -> int | None:
         """How many downlinks a device may be sent in a day, if there is a limit."""
         return self.downlinks_per_day or (FAIR_USE_DOWNLINKS if self.server == "the-things-stack" else None)
+
+    @property
+    def sample_allowance_s(self) -> int | None:
+        """How much uplink airtime a device's samples may take in a day, if there is a limit."""
+        return self.sample_s_per_day or (FAIR_USE_SAMPLE_S if self.server == "the-things-stack" else None)
 
     @property
     def protocol(self) -> str:

@@ -55,6 +55,7 @@ class RadioPath(NamedTuple):
     spreading_factor: int | None
     radio_gateway: str  # the one with the strongest signal, which the server is likely to choose
     per_day: int | None
+    sample_s_per_day: float | None = None
 
     @property
     def max_bytes(self) -> int:

@@ -113,6 +113,7 @@ class Radio(NamedTuple):
     tells: bool = True
     """Whether it says when it has sent one."""
     rx2_only: bool = False
+    sample_s_per_day: float | None = None
 
 
 class Aired(NamedTuple):
@@ -278,7 +279,8 @@ class Air:
         radio, name, link, path = self.radio, node.name, LinkInfo("mqtt"), None
         if radio:
             link = LinkInfo("chirpstack", spreading_factor=radio.spreading_factor)
-            path = RadioPath(0, "down", name, 1, REGIONS["eu868"], radio.spreading_factor, "roof", radio.per_day)
+            allowances = radio.per_day, radio.sample_s_per_day
+            path = RadioPath(0, "down", name, 1, REGIONS["eu868"], radio.spreading_factor, "roof", *allowances)
         waiting = self._queued.pop(name, None)
         self.route([Uplink(name, payload, self.now, link, path=path)])
         for downlink in self.control.downlinks:

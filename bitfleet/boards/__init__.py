@@ -1,7 +1,7 @@
 """`bitfleet.check_sensor`: holding a new board's raw samples against a model's training data. See docs/boards.md."""
 
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Unpack
 
@@ -24,6 +24,7 @@ from bitfleet.options.keywords import takes_options
 
 # With no profile, more than this share of samples must be clipped. A sound sensor on a runner's wrist can clip a third.
 _MAX_SOUND_CLIPPED = 0.45
+_NEARLY_FULL_SCALE, _MAX_SATURATED = 32_000, 0.1  # in the model's counts, and the share of samples that may be beyond
 
 
 @dataclass(frozen=True)
@@ -71,15 +72,18 @@ def check_sensor(
 
 def check_samples(model: Model, samples: BoardSamples, given: BoardKeywords) -> SensorCheck:
     signal, profile = model.encoder.signal, model.profile
-    conversion, wording = Conversion.of(signal, given, samples.counts_of), Wording(model, samples.rate_hz)
+    conversion, wording = Conversion.of(signal, given, samples.stated), Wording(model, samples.rate_hz)
     if not len(samples.windows):
         return SensorCheck((*wording.rate(None), wording.obstacle("short")), {})
+    if saturated := _saturated_channels(model, samples):
+        return SensorCheck((wording.saturated(saturated), *wording.rate(None), wording.obstacle("broken")), {})
     broken, suspects = _channel_faults(model, samples.windows[..., conversion.sources])
     findings = wording.channels(broken, suspects, conversion) if signal.window >= MIN_WINDOW else []
     if broken:
         return SensorCheck((*findings, *wording.rate(None), wording.obstacle("broken")), {})
 
-    conversion, report = _best_reading(model, samples, conversion, Conversion.of(signal, given, None))
+    plain = replace(Conversion.of(signal, given, None), axes=conversion.axes)
+    conversion, report = _best_reading(model, samples, conversion, plain)
     windows = conversion.apply(samples.windows)
     count = float(conversion.scales[0]) if samples.is_whole and not conversion.is_given else None
     if profile and isinstance(report, WiringReport):
@@ -105,8 +109,6 @@ def check_samples(model: Model, samples: BoardSamples, given: BoardKeywords) -> 
     options = mended.keywords(signal, with_scale=samples.is_whole)
     if "sensor_scale" in options and not samples.is_whole:
         findings.append(wording.not_counts())
-    if samples.counts_of:
-        findings.append(wording.maybe_converted())
     return SensorCheck(tuple(findings), options)
 
 
@@ -118,11 +120,21 @@ def _best_reading(
         return assumed, "no profile"
     report = check_wiring(model.profile, assumed.apply(samples.windows), samples.overlap)
     fits = isinstance(report, WiringReport) and all(scale.verdict != "fault" for scale in report.scales)
-    if samples.counts_of and not assumed.is_given and not fits:
+    if samples.stated and not assumed.is_given and not fits:
         other = check_wiring(model.profile, plain.apply(samples.windows), samples.overlap)
         if isinstance(other, WiringReport) and (isinstance(report, str) or other.evidence > report.evidence):
             return plain, other
     return assumed, report
+
+
+def _saturated_channels(model: Model, samples: BoardSamples) -> list[int]:
+    """The channels in which a firmware's own conversion has lost too much for the rest to be judged."""
+    if not (samples.stated and samples.stated.is_given):
+        return []
+    signal, usual = model.encoder.signal, model.profile.clipped if model.profile else _MAX_SOUND_CLIPPED
+    counts = samples.stated.apply(samples.windows) / signal.scales - signal.offsets
+    shares = np.mean(np.abs(counts) > _NEARLY_FULL_SCALE, axis=(0, 1))
+    return [int(channel) for channel in np.flatnonzero(shares > usual + _MAX_SATURATED)]
 
 
 def _channel_faults(model: Model, windows: Floats) -> tuple[list[ChannelFault], list[ChannelFault]]:

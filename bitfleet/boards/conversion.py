@@ -1,6 +1,7 @@
 """What `--sensor-scale`, `--sensor-offset` and `--axes` do to a board's samples, and the options that a mend needs."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from bitfleet._edge.arrays import Floats, Ints
 from bitfleet._edge.board.axes import format_axes, identity, parse_axes
 from bitfleet._edge.board.sensors import scaling
 from bitfleet._edge.inference.signal import Signal
+from bitfleet._edge.link.description import ChannelCounts
 from bitfleet.data.options import items_in, numbers_in
 from bitfleet.options.commands import BoardKeywords
 
@@ -20,17 +22,33 @@ class Conversion:
     offsets: Floats
     axes: Ints
     is_given: bool
-    """Whether the scales come from the user or from a mend, and are not just assumed."""
+    """Whether the scales come from the user, a firmware or a mend, and are not just assumed."""
 
     @classmethod
-    def of(cls, signal: Signal, given: BoardKeywords, counts_of: Signal | None) -> "Conversion":
-        """With no scale given, values are taken as they are, or as the counts of the model that the frames name."""
+    def of(cls, signal: Signal, given: BoardKeywords, stated: "Conversion | None") -> "Conversion":
+        """What is not given is as the recording states. If it states nothing, its values are taken as they are."""
+        ones = np.ones(signal.n_channels)
+        conversion = stated or cls(ones, 0 * ones, np.array(identity(signal.n_channels)), is_given=False)
         scale = numbers_in(given.get("sensor_scale"), "--sensor-scale")
         scales, offsets = scaling(signal, scale, numbers_in(given.get("sensor_offset"), "--sensor-offset"))
-        if not scale:
-            ones = np.ones(signal.n_channels)
-            scales, offsets = scaling(counts_of, (), ()) if counts_of else (ones, 0 * ones)
-        return cls(scales, offsets, np.array(parse_axes(signal, items_in(given.get("axes")))), bool(scale))
+        if scale:
+            conversion = replace(conversion, scales=scales, offsets=offsets, is_given=True)
+        axes = items_in(given.get("axes"))
+        return replace(conversion, axes=np.array(parse_axes(signal, axes))) if axes else conversion
+
+    @classmethod
+    def of_counts(cls, signal: Signal) -> "Conversion":
+        """That of a model's own counts."""
+        return cls(*scaling(signal, (), ()), np.array(identity(signal.n_channels)), is_given=False)
+
+    @classmethod
+    def of_firmware(cls, counts: Sequence[ChannelCounts]) -> "Conversion":
+        """The one that a firmware was packed with. A negative scale is taken for an inverted axis."""
+        scales, offsets, exponents, _, sources = map(np.array, zip(*counts, strict=True))
+        signs, targets = np.sign(scales), np.argsort(sources)
+        has_scale = bool(np.any(np.abs(scales) != np.ldexp(1.0, exponents)))
+        axes = signs.astype(int) * (sources + 1)
+        return cls((signs * scales)[targets], (signs * offsets)[targets], axes, has_scale)
 
     @property
     def sources(self) -> Ints:
@@ -39,6 +57,11 @@ class Conversion:
 
     def apply(self, windows: Floats) -> Floats:
         return np.asarray((windows * self.scales + self.offsets)[..., self.sources] * np.sign(self.axes))
+
+    def undo(self, windows: Floats) -> Floats:
+        """The whole counts from which `apply` would give these values."""
+        values = (windows * np.sign(self.axes))[..., np.argsort(self.sources)]
+        return np.asarray(np.rint((values - self.offsets) / self.scales))
 
     def axes_after(self, axes: Ints) -> Ints:
         """The one map that does what this conversion's does, and then what `axes` does."""

@@ -118,6 +118,15 @@ class Wording:
             findings.append(Finding("channels", verdict, f"{names[0]} {text}", names))
         return findings or [Finding("channels", "ok", "none is dead, stuck or clipped")]
 
+    def saturated(self, channels: Iterable[int]) -> Finding:
+        names = self._names(channels)
+        text = (
+            f"{listed(names)}: the firmware's conversion takes many samples to the end of the model's range, so its "
+            "--sensor-scale is too large or its --sensor-offset is wrong; take both from the sensor's datasheet, in "
+            "the training data's units, and fetch samples again"
+        )
+        return Finding("scale", "fault", text, names, is_approximate=True)
+
     def rate(self, shown: Estimate | None) -> list[Finding]:
         """`shown` is what the signal itself says, once it has been resampled from the stated rate."""
         stated, wanted = self._rate_hz, self._signal.rate_hz
@@ -209,15 +218,6 @@ class Wording:
         text = (
             "its values are not whole counts, so the --sensor-scale below is for one of its units; for the firmware, "
             "multiply it by the units in one of the counts that the firmware pushes"
-        )
-        return Finding("recording", "ok", text)
-
-    @staticmethod
-    def maybe_converted() -> Finding:
-        text = (
-            "if `bitfleet sample` fetched it, the firmware had already applied its --sensor-scale and --axes; then "
-            "keep that scale in place of the one below, correct it only as a fault above says, and apply any --axes "
-            "below after the firmware's own"
         )
         return Finding("recording", "ok", text)
 

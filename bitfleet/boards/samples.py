@@ -9,7 +9,8 @@ import numpy as np
 from bitfleet._edge.arrays import Floats
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.inference.model import Model
-from bitfleet._edge.inference.signal import Signal
+from bitfleet._edge.link.description import parse_description
+from bitfleet.boards.conversion import Conversion
 from bitfleet.data import DataOptions, ReadLog, clock, files
 from bitfleet.data.assemble import DatasetBuilder
 from bitfleet.data.notes import summary
@@ -28,8 +29,8 @@ class BoardSamples:
     """Whether the values were whole numbers, as a sensor's counts are."""
     overlap: float = 1.0
     """How many windows each sample lies in."""
-    counts_of: Signal | None = None
-    """The signal whose counts they are, if the frames name a model."""
+    stated: Conversion | None = None
+    """What the counts mean, if the recording names a firmware or a model."""
     notes: tuple[str, ...] = ()
 
 
@@ -40,10 +41,7 @@ def read_board(model: Model, paths: Iterable[str | Path], options: DataOptions, 
         )
     signal, log = model.encoder.signal, ReadLog()
     sources = _one_board(read_sources(paths, options, model, log, labelled=False, split="test"), device, log)
-    counts_of = sources[0].counts_of
-    for source in sources:
-        if source.counts_of is not None:
-            source.values = source.values / source.counts_of.scales - source.counts_of.offsets
+    stated = _restore_counts(sources, log)
     is_whole = not any(np.any(source.values % 1 > 0) for source in sources)
     rate_hz = clock.common_rate(sources, options, 0, log) if signal.window > 1 else 0.0
     if rate_hz and all(clock.has_rate(source, signal.rate_hz) for source in sources if source.rate_hz):
@@ -61,7 +59,32 @@ def read_board(model: Model, paths: Iterable[str | Path], options: DataOptions, 
         options = replace(options, hop=signal.window, resample=None if ratio == 1 else signal.rate_hz)
     data = DatasetBuilder(sources, options, model, log).dataset()
     notes = tuple(summary(data, sources, log, new_model=False))
-    return BoardSamples(data.windows, rate_hz, is_whole, overlap, counts_of, notes)
+    return BoardSamples(data.windows, rate_hz, is_whole, overlap, stated, notes)
+
+
+def _restore_counts(sources: list[Source], log: ReadLog) -> Conversion | None:
+    """Undo what a device did to its samples before it sent them, and return that conversion."""
+    try:
+        firmwares = {parse_description(bytes.fromhex(board)).counts for source in sources for board in source.boards}
+    except ValueError as error:
+        raise BitfleetError(f"{sources[0].path}: its description of the board cannot be read: {error}") from None
+    if not firmwares:
+        for source in sources:
+            if source.counts_of is not None:
+                source.values = source.values / source.counts_of.scales - source.counts_of.offsets
+        return Conversion.of_counts(sources[0].counts_of) if sources[0].counts_of else None
+    counts = firmwares.pop()
+    if firmwares or any(not source.boards or len(counts) not in (0, source.values.shape[-1]) for source in sources):
+        raise BitfleetError(
+            f"{sources[0].path}: these samples are not all from one firmware's scale and axes; fetch one device's again"
+        )
+    if not counts:
+        log.notes.append("The device takes physical values, so its program must apply any mend to those that it feeds")
+        return None
+    firmware = Conversion.of_firmware(counts)
+    for source in sources:
+        source.values = firmware.undo(source.values).astype(np.float32)
+    return firmware
 
 
 def _one_board(sources: list[Source], device: str | None, log: ReadLog) -> list[Source]:

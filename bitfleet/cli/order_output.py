@@ -59,5 +59,5 @@ def _print_text(report: "OrderReport") -> None:
         say(f"To save its samples: bitfleet orders {report.order} -o FILE.bfr")
     elif report.state in ("waiting", "running", "reversing"):
         say(f"It goes on without this command. To follow it: bitfleet orders {report.order} --wait S")
-    elif report.state == "halted":
+    elif report.state == "halted" or (report.state == "done" and report.failed and report.wanted.get("previous")):
         say(f"To go on or back: bitfleet orders {report.order} --resume, or --reverse --models DIR")

@@ -112,6 +112,8 @@ class Source:
     """Each row's original position in the file, if the rows have been reordered."""
     counts_of: Signal | None = None
     """The signal whose counts the file held, if the values were converted from a model's counts."""
+    boards: frozenset[str] = frozenset()
+    """If `sample` fetched the values, the description in hex of each firmware that converted some of them."""
 
     def take(self, rows: Ints) -> "Source":
         """These rows, in this order."""

@@ -65,6 +65,9 @@ class _RolloutKeywords(TypedDict, total=False):
     encoder_only: Annotated[
         bool | None, Help(None, None, "Leave the classifier out. Default: only for devices that have none now.")
     ]
+    renamed_channels: Annotated[
+        bool | None, Help(None, None, "The model has the devices' channels in their order, but under other names.")
+    ]
     signature: Annotated[
         str | Path | None, Help(None, "FILE", "A signature of the device image, for the firmware's own check.")
     ]

@@ -77,7 +77,7 @@ def rollout(model: str | Path, *, note: _Note = _quiet, **options: Unpack[Rollou
             f"{folder} has no model {name!r}, so no device runs it; its models are: {names}. Choose one with --name, "
             "or name devices that have no model yet with --devices"
         )
-    wanted = {key: given.get(key) for key in ("canaries", "min_battery", "encoder_only")}
+    wanted = {key: given.get(key) for key in ("canaries", "min_battery", "encoder_only", "renamed_channels")}
     wanted |= {"model": name, "version": staged.version, "previous": staged.previous}
     if "signature" in given:
         wanted["signature"] = Path(given["signature"]).read_bytes().hex()

@@ -67,18 +67,21 @@ def describe_counts(report: OrderReport) -> str:
 
 
 def describe_cost(order: Order, cost: Cost) -> str:
-    left_out = (cost.low_battery, "with a low battery"), (cost.needs_cable, "that may need a cable")
-    besides = " and ".join(f"{counted(count, 'device')} {text}" for count, text in left_out if count)
+    left_out = {
+        "with a low battery": cost.low_battery,
+        "needing a cable": cost.needs_cable,
+        "yet to report": cost.unreported,
+    }
+    besides = " and ".join(f"{counted(count, 'device')} {text}" for text, count in left_out.items() if count)
     if not cost.devices:
-        text = (
-            f"Cost: 0 downlinks and 0 days so far, since no device that matches {order.devices!r} is known to need it"
-        )
+        text = f"0 downlinks and 0 days so far, since no device that matches {order.devices!r} is known to need it"
     else:
         seconds = cost.days * DAY_S
         about = (f"about {seconds / unit_s:.0f} {unit}" for unit, unit_s in _UNITS if seconds >= 2 * unit_s)
         shorter = "" if cost.days >= 2 else f" ({next(about, 'a minute or two')})"
         text = (
-            f"Cost, if nothing is lost: {counted(cost.downlinks, 'downlink')} to {counted(cost.devices, 'device')}, "
+            f"{counted(cost.downlinks, 'downlink')} to {counted(cost.devices, 'device')}, "
             f"in {'under 0.1' if cost.days < 0.1 else f'{cost.days:,.1f}'} days{shorter}"
         )
-    return text + (f"; not counting {besides}" if besides else "")
+    airtime = f", and up to {cost.airtime_s:,.1f} s of each device's uplink airtime" if cost.airtime_s else ""
+    return f"Cost: {text}{airtime}" + (f"; not counting {besides}" if besides else "")

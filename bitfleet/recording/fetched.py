@@ -7,9 +7,9 @@ from statistics import mode
 from bitfleet._edge import blob
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.link.codec import PayloadCodec
-from bitfleet._edge.link.frames import Frame, parse_frame, read_raw, write_raw
+from bitfleet._edge.link.frames import Frame, read_raw, write_raw
 from bitfleet._edge.link.progress import Sample
-from bitfleet.recording.file import ReceivedFrame, Start, create
+from bitfleet.recording.file import Start, as_received, create
 from bitfleet.recording.recorder import check_names
 from bitfleet.recording.spans import checked_label
 from bitfleet.text.phrases import counted, listed
@@ -30,14 +30,16 @@ def save_samples(path: str | Path, samples: Sequence[Sample], label: str | None,
     model = blob.unpack(mode(images)) if images else None
     received, left_out = [], []
     for sample in sorted(samples, key=lambda sample: (sample.time, sample.device, sample.number)):
-        frame = parse_frame(sample.frame)
-        if converted := frame if model is None else _in_counts_of(model, frame, sample):
-            received.append(ReceivedFrame(sample.device, sample.time, sample.time_uncertain, converted))
+        item = as_received(sample)
+        if converted := item.frame if model is None else _in_counts_of(model, item.frame, sample):
+            received.append(item._replace(frame=converted))
         else:
             left_out.append(sample.device)
     if left_out:
         devices = listed(sorted(set(left_out)), 4)
         note(f"Left out {counted(len(left_out), 'window')} of another shape, from {devices}; sample them separately")
+    if not received:
+        return 0
     with create(path) as file:
         start = Start(received[0].time, "" if label is None else checked_label(str(label)))
         file.add([start, *([model] if model else []), *received])

@@ -19,6 +19,7 @@ from bitfleet._edge import blob
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.link.frames import Frame, pack_frame, parse_frame
+from bitfleet._edge.link.progress import Sample
 
 SUFFIX = ".bfr"
 MAGIC = b"BFR"
@@ -30,6 +31,7 @@ _LIMITS = f"a recording holds at most 1 GiB and {MAX_FRAMES:,} frames"
 _HEADER = struct.Struct("<II")  # the CRC of the rest of the entry, and the length of its type and body
 _START = struct.Struct("<Bd")
 _FRAME = struct.Struct("<Bd?H")
+_FETCHED = struct.Struct("<BH")
 _SPAN = struct.Struct("<BddH")
 
 
@@ -38,6 +40,7 @@ class _EntryType(IntEnum):
     FRAME = 2
     SPAN = 3
     MODEL = 4
+    FETCHED_FRAME = 5
 
 
 class Start(NamedTuple):
@@ -54,11 +57,18 @@ class ReceivedFrame(NamedTuple):
     arrival: float
     time_uncertain: bool
     frame: Frame
+    board: bytes = b""
+    """For a window that `sample` fetched, the device's description."""
 
     @property
     def time(self) -> float:
         """The time at which the frame's newest window ended."""
         return self.arrival - self.frame.age_ms / 1000
+
+
+def as_received(sample: Sample) -> ReceivedFrame:
+    """Raises FrameError if the sample's frame is malformed."""
+    return ReceivedFrame(sample.device, sample.time, sample.time_uncertain, parse_frame(sample.frame), sample.board)
 
 
 class Span(NamedTuple):
@@ -135,6 +145,8 @@ def _pack_entry(item: Start | ReceivedFrame | Span | Model) -> bytes:
         body = (
             _FRAME.pack(_EntryType.FRAME, item.arrival, item.time_uncertain, len(name)) + name + pack_frame(item.frame)
         )
+        if item.board:
+            body = _FETCHED.pack(_EntryType.FETCHED_FRAME, len(item.board)) + item.board + body
     elif isinstance(item, Span):
         name = item.device.encode()
         body = _SPAN.pack(_EntryType.SPAN, item.start, item.end, len(name)) + name + item.label.encode()
@@ -177,15 +189,20 @@ def read_recording(path: str | Path) -> Recording:
     return recording
 
 
+def _read_frame(body: bytes) -> ReceivedFrame:
+    _, arrival, uncertain, size = _FRAME.unpack_from(body)
+    if not 0 <= arrival < math.inf:
+        raise ValueError(f"{arrival} is not a valid time")
+    end = _FRAME.size + size
+    return ReceivedFrame(body[_FRAME.size : end].decode(), arrival, uncertain, parse_frame(body[end:]))
+
+
 def _apply_entry(recording: Recording, body: bytes) -> None:
     if body[0] == _EntryType.FRAME:
-        _, arrival, uncertain, size = _FRAME.unpack_from(body)
-        if not 0 <= arrival < math.inf:
-            raise ValueError(f"{arrival} is not a valid time")
-        end = _FRAME.size + size
-        recording.received.append(
-            ReceivedFrame(body[_FRAME.size : end].decode(), arrival, uncertain, parse_frame(body[end:]))
-        )
+        recording.received.append(_read_frame(body))
+    elif body[0] == _EntryType.FETCHED_FRAME:
+        end = _FETCHED.size + _FETCHED.unpack_from(body)[1]
+        recording.received.append(_read_frame(body[end:])._replace(board=body[_FETCHED.size : end]))
     elif body[0] == _EntryType.SPAN:
         _, start, stop, size = _SPAN.unpack_from(body)
         end = _SPAN.size + size

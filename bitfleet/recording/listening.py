@@ -21,7 +21,7 @@ from bitfleet._gateway.event_log import EventLog
 from bitfleet._gateway.inputs.device_frames import FrameSubscription
 from bitfleet._gateway.routing.sequence import SequenceTracker
 from bitfleet._gateway.traffic import Order, Uplink
-from bitfleet.recording.file import ReceivedFrame
+from bitfleet.recording.file import ReceivedFrame, as_received
 
 _TICK_S = 1.0
 _POLL_S = 0.05
@@ -99,9 +99,7 @@ class Listener:
         samples, subscription.samples = subscription.samples, []
         for sample in (sample for sample in samples if self._wanted(sample.device)):
             with suppress(FrameError):
-                frames.append(
-                    ReceivedFrame(sample.device, sample.time, sample.time_uncertain, parse_frame(sample.frame))
-                )
+                frames.append(as_received(sample))
         return frames
 
     def _accept(self, uplink: Uplink) -> ReceivedFrame | None:

@@ -11,10 +11,12 @@ from bitfleet._edge.blob.container import CRC_BYTES
 from bitfleet._edge.board.sensors import Sensor
 from bitfleet._edge.errors import BlobError
 from bitfleet._edge.fields import Reader, Writer
+from bitfleet._edge.link.description import ChannelCounts
 
 _WORD = (1 << 32) - 1
 _LINKED, _FIRST_CHANNEL = 32, 33  # a lower form is the shift of a conversion that is spelt out
 _ENTRY_WORDS = 12
+_USUAL_ENTRY_BYTES = 45
 
 
 def sensor_table(image: bytes, sensors: Sequence[Sensor]) -> bytes:
@@ -54,6 +56,12 @@ def short_table(image: bytes, sensors: Sequence[Sensor | None]) -> bytes:
             for word in *quick, *exact:
                 writer.sint((word + (1 << 31) & _WORD) - (1 << 31))
     return _sealed(image, writer)
+
+
+def usual_table_bytes(counts: Sequence[ChannelCounts]) -> int:
+    """About the size of a short table that spells out each of a board's different conversions."""
+    conversions = {each._replace(source=0) for each in counts}
+    return len(counts) + _USUAL_ENTRY_BYTES * len(conversions) + CRC_BYTES if counts else 0
 
 
 def short_table_end(data: bytes, start: int, n_channels: int) -> int:

@@ -73,9 +73,9 @@ def build_transfer(
     if Traits.NEEDS_SIGNATURE in traits and not signature:
         raise RefusedError(Refusal.SIGNATURE, "its firmware takes only signed models; give --signature")
     fit.check_signal(signal, board)
-    ours, theirs = (", ".join(names) for names in (signal.channels, board.channels))
-    if ours and theirs and ours.casefold() != theirs.casefold():
-        raise RefusedError(Refusal.CHANNELS, f"its channels are {theirs}, and the model's are {ours}")
+    ours, theirs = ([name.casefold() for name in names] for names in (signal.channels, board.channels))
+    if moved := [name for name, other in zip(ours, theirs, strict=False) if name != other and name in theirs]:
+        raise RefusedError(Refusal.CHANNELS, f"the model has its channel {moved[0]} in another place")
     sensors = _changed_sensors(signal, board)
     is_needed = signature or Traits.NEEDS_CLASSIFIER in traits or settings.send == "label" or settings.heartbeat_s
     try:
@@ -96,7 +96,7 @@ def _changed_sensors(signal: Signal, board: Description) -> list[Sensor | None]:
             else channel_sensor(signal, channel, counts.scale, counts.offset)
             for channel, counts in enumerate(board.counts)
         ]
-    except BitfleetError:
+    except (BitfleetError, OverflowError):
         message = "no count of its sensor lies in the model's range; was the model trained in other units?"
         raise RefusedError(Refusal.CHANNELS, message) from None
 

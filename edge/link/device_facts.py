@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+_MAX_LOSS = 0.5  # more than this has come from an outage, and says nothing of the link
+
 
 class LinkLimits(NamedTuple):
     """What a device's link allows."""
@@ -15,6 +17,12 @@ class LinkLimits(NamedTuple):
     """How long the duty cycle keeps that radio gateway from sending again after the largest downlink."""
     used_today: int = 0
     """How much of the allowance the last 24 hours have taken."""
+    table_bytes: int = 0
+    """The size of its sensor table, for a model that changes each of its conversions."""
+    window_s: float = 0.0
+    """The uplink airtime of one raw window on LoRaWAN."""
+    sample_s_per_day: float | None = None
+    """The airtime that samples may take in a day, if there is a limit."""
 
 
 class DeviceFacts(NamedTuple):
@@ -33,6 +41,12 @@ class DeviceFacts(NamedTuple):
     interval_s: float | None
     bounds: Mapping[str, Any] = {}
     """The least and the greatest of each number among the settings, and the kinds of frame that `send` may be."""
+    loss: float = 0.0
+    """The share of its frames that were lost."""
+
+
+def loss_share(frames: int, lost: int) -> float:
+    return min(lost / (frames + lost), _MAX_LOSS) if frames > 0 and lost > 0 else 0.0
 
 
 def read_facts(status: Mapping[str, Any]) -> DeviceFacts:
@@ -49,6 +63,9 @@ def read_facts(status: Mapping[str, Any]) -> DeviceFacts:
         optional(str, link, "radio_gateway"),
         float(link["duty_s"]),
         int(link.get("used_today", 0)),
+        int(link.get("table_bytes", 0)),
+        float(link.get("window_s", 0)),
+        optional(float, link, "sample_s_per_day"),
     )
     return DeviceFacts(
         optional(float, status, "battery"),
@@ -61,4 +78,5 @@ def read_facts(status: Mapping[str, Any]) -> DeviceFacts:
         tuple(map(str, status.get("models") or ())),
         optional(float, status, "heartbeat_s") or max(filter(None, intervals_s), default=None),
         dict(status.get("bounds") or {}),
+        loss_share(int(status.get("frames", 0)), int(status.get("lost", 0))),
     )

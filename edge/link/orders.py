@@ -68,6 +68,8 @@ class WantedModel:
     canaries: Annotated[int, Between(0, 1_000_000)] = DEFAULT_CANARIES
     min_battery: Annotated[float, Between(0, 100)] = DEFAULT_MIN_BATTERY
     encoder_only: bool = False
+    renamed_channels: bool = False
+    """Whether the model may have other names for the devices' channels."""
     signature: str | None = None
     """In hex. It is passed to the firmware's own check."""
 
@@ -137,12 +139,10 @@ class Order:
         The newest order for a device holds, so a new one is dated after all others, even if their clocks were ahead.
         """
         earlier = sorted(others, key=lambda other: other.created)
-        if self.rollout:
-            for last in [other for other in earlier if other.rollout and other.rollout.model == self.rollout.model][
-                -1:
-            ]:
-                if last.is_like(self):
-                    return last.amended("running", self.created)
+        model = self.rollout and self.rollout.model
+        rollouts = [other for other in earlier if other.rollout and other.rollout.model == model]
+        if rollouts and rollouts[-1].is_like(self):
+            return rollouts[-1].amended("running", self.created)
         created = round(max([self.created, *(other.created + 0.002 for other in earlier)]), 3)
         return replace(self, created=created, changed=created)
 

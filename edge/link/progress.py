@@ -14,6 +14,7 @@ import orjson
 
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.link import serialisation
+from bitfleet._edge.link.description import MAX_DESCRIPTION_BYTES
 from bitfleet._edge.link.orders import Order, OrderKind, read_order
 from bitfleet._edge.link.topics import Topics
 
@@ -97,11 +98,13 @@ class Sample(NamedTuple):
     hop: int = 0
     """These four are that model's, and a channel's value is (count + offset) * scale."""
     image: bytes = b""
-    """That model's device image. Only the first sample of each upload has it."""
+    """That model's device image. Only a device's first sample has it."""
+    board: bytes = b""
+    """The device's description, which says how its firmware converted its sensor's counts."""
 
 
 def pack_sample(sample: Sample) -> bytes:
-    return orjson.dumps(sample._asdict() | {"frame": sample.frame.hex(), "image": sample.image.hex()})
+    return orjson.dumps(sample._asdict() | {name: getattr(sample, name).hex() for name in ("frame", "image", "board")})
 
 
 def read_sample(topics: Topics, topic: str, payload: bytes) -> Sample | None:
@@ -117,6 +120,7 @@ def read_sample(topics: Topics, topic: str, payload: bytes) -> Sample | None:
                 offsets=tuple(map(int, fields["offsets"])),
                 hop=int(fields["hop"]),
                 image=bytes.fromhex(fields.get("image", "")),
+                board=bytes.fromhex(fields.get("board", ""))[:MAX_DESCRIPTION_BYTES],
             )
     return None
 

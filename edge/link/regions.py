@@ -7,12 +7,14 @@ A class A device listens twice after an uplink. The first window (RX1) follows t
 from collections.abc import Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
+from bitfleet._edge.link import uploads
 from bitfleet._edge.link.airtime import LORAWAN_OVERHEAD_BYTES, lora_airtime_s
 
 RegionName: TypeAlias = Literal["eu868", "eu433", "us915", "au915", "as923", "kr920", "in865", "ru864", "cn470"]
 
 DUTY_PERIOD_S = 3600  # the time over which a duty cycle is measured
 FAIR_USE_DOWNLINKS = 10  # what The Things Network allows a device in a day
+FAIR_USE_SAMPLE_S = 15  # half of the uplink airtime that it allows, since frames of windows need the rest
 _SMALLEST_BYTES = 11
 _SLOWEST = 12
 
@@ -23,10 +25,18 @@ class Region(NamedTuple):
     rx2_bytes: int
     rx1_duty_cycle: float = 1.0
     rx2_duty_cycle: float = 1.0
+    uplink_bytes: Mapping[int, int] | None = None
+    """By spreading factor, where it differs from `rx1_bytes`."""
 
     def max_bytes(self, spreading_factor: int | None) -> int:
         """The largest downlink that can answer an uplink. One that is over `rx2_bytes` can go only in RX1."""
         return self.rx1_bytes.get(spreading_factor or 0, self.rx2_bytes)
+
+    def upload_s(self, size: int, spreading_factor: int | None) -> float:
+        """The airtime of an upload of this many bytes, in the largest frames that the data rate allows."""
+        factor = spreading_factor or _SLOWEST
+        room = (self.uplink_bytes or self.rx1_bytes).get(factor, _SMALLEST_BYTES) - uploads.HEADER_BYTES & ~1
+        return size / room * lora_airtime_s(room + uploads.HEADER_BYTES + LORAWAN_OVERHEAD_BYTES, factor)
 
     def duty_s(self, size: int, spreading_factor: int | None) -> float:
         """The seconds of each hour's duty cycle that a downlink uses, in whichever window would use more."""
@@ -50,8 +60,8 @@ REGIONS: dict[str, Region] = {
     "eu868": Region(_AT_125_KHZ, 51, 0.01, 0.1),
     "eu433": Region(_AT_125_KHZ, 51, 0.01, 0.01),
     "ru864": Region(_AT_125_KHZ, 51, 0.01, 0.01),
-    "us915": Region(_AT_500_KHZ, 33),
-    "au915": Region(_AT_500_KHZ, 33),
+    "us915": Region(_AT_500_KHZ, 33, uplink_bytes=_WITHIN_400_MS),
+    "au915": Region(_AT_500_KHZ, 33, uplink_bytes=_AT_125_KHZ),
     "as923": Region(_WITHIN_400_MS, _SMALLEST_BYTES, 0.01, 0.01),
     "kr920": Region(_AT_125_KHZ, 51),
     "in865": Region(_AT_125_KHZ, 51),

@@ -22,6 +22,8 @@ class Charge:
     duty_s: float
     time: float
     is_sent: bool = False
+    samples_s: float = 0.0
+    """The uplink airtime of the samples that it asks for."""
 
 
 @dataclass(slots=True)
@@ -37,7 +39,10 @@ class Budget:
         self._radio_gateways: defaultdict[str, _RadioGateway] = defaultdict(_RadioGateway)
 
     def used_today(self, device: str, now: float) -> int:
-        return sum(not charge.is_sent or charge.time > now - DAY_S for charge in self._charges.get(device, ()))
+        return len(self._of_today(device, now))
+
+    def sampled_today_s(self, device: str, now: float, *, but_latest: bool) -> float:
+        return sum(charge.samples_s for charge in self._of_today(device, now)[: -1 if but_latest else None])
 
     def duty_used(self, radio_gateway: str, now: float) -> float:
         """The seconds of the past hour's duty cycle that a radio gateway has used, or that queued downlinks will."""
@@ -50,11 +55,14 @@ class Budget:
         charges = self._charges.get(device)
         return bool(charges and not charges[-1].is_sent)
 
-    def queue(self, device: str, radio_gateway: str, duty_s: float, now: float) -> None:
+    def queue(self, device: str, charge: Charge, *, repeats_request: bool) -> None:
         """Count a downlink. One that was still queued is taken to have been sent, since it may have been."""
-        self.mark_sent(device, now)
-        self._charges.setdefault(device, []).append(Charge(radio_gateway, duty_s, now))
-        self._radio_gateways[radio_gateway].used_s += duty_s
+        self.mark_sent(device, charge.time)
+        charges = self._charges.setdefault(device, [])
+        if repeats_request and charges:
+            charges[-1].samples_s = 0.0
+        charges.append(charge)
+        self._radio_gateways[charge.radio_gateway].used_s += charge.duty_s
         self._changed.add(device)
 
     def mark_sent(self, device: str, now: float) -> None:
@@ -96,6 +104,9 @@ class Budget:
         for key in (key for key in rows if key.startswith(_KEY)):
             self._charges[key.removeprefix(_KEY)] = [Charge(*fields) for fields in orjson.loads(rows[key])]
         self._recount()
+
+    def _of_today(self, device: str, now: float) -> list[Charge]:
+        return [charge for charge in self._charges.get(device, ()) if not charge.is_sent or charge.time > now - DAY_S]
 
     def _recount(self) -> None:
         self._radio_gateways.clear()

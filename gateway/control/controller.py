@@ -10,19 +10,14 @@ from typing import Any, NamedTuple
 
 from bitfleet._edge.errors import FrameError
 from bitfleet._edge.link.description import Description
-from bitfleet._edge.link.downlinks import Cancel, Confirm, Describe, pack_downlink
-from bitfleet._edge.link.order_cost import NO_REPORTS
+from bitfleet._edge.link.downlinks import Cancel, Confirm, Describe, Sample, pack_downlink
+from bitfleet._edge.link.order_cost import without_report
 from bitfleet._edge.link.progress import pack_sample
-from bitfleet._edge.link.reports import (
-    REPORT_FRAMES,
-    Report,
-    is_later,
-    is_report,
-)
+from bitfleet._edge.link.reports import Report, is_later, is_report
 from bitfleet._edge.link.uploads import is_upload, parse_upload
 from bitfleet._gateway.config import Config
 from bitfleet._gateway.control import pacing
-from bitfleet._gateway.control.budget import Budget
+from bitfleet._gateway.control.budget import Budget, Charge
 from bitfleet._gateway.control.images import Images
 from bitfleet._gateway.control.job import Job, Step, Subject
 from bitfleet._gateway.control.jobs import Jobs, Retained
@@ -78,7 +73,7 @@ class Controller:
                     topic = self._topics.sample(sample.device, sample.order, sample.number)
                     self.jobs.to_publish.append(Retained(topic, pack_sample(sample)))
         elif content := reporter.join_description(fragment):
-            reporter.own_board = self.reports.take_description(content)
+            reporter.own_board, reporter.describes = self.reports.take_description(content), 0
         self.reports.reporters[device.name] = reporter
         self.watched.add(device.name)
 
@@ -219,7 +214,7 @@ class Controller:
         ]
         if not (reporter and report):
             for job in jobs:
-                job.record(name, _without_report(device), now)
+                job.record(name, Step(*without_report(needs_cable=bool(device.needs_cable))[:2]), now)
             self.watched.discard(name)
             return None
         if any(not job.has(name) for job in jobs):
@@ -245,7 +240,8 @@ class Controller:
             device,
             reporter.report,
             board,
-            pacing.link_of(reporter, board).max_bytes,
+            self.reports.link_of(reporter),
+            self.budget.sampled_today_s(name, now, but_latest=_is_request(outstanding)),
             self._table.batteries.get(name),
             outstanding.repeats + 1 if outstanding else 0,
             now - max(device.last_seen, self._listening_since),
@@ -332,7 +328,9 @@ class Controller:
         order_id = job.order.id if job else None
         reporter.outstanding = Outstanding(report.generation, step.command, order_id, len(payload), now, repeats)
         if isinstance(path, RadioPath):
-            self.budget.queue(name, path.radio_gateway, path.region.duty_s(len(payload), path.spreading_factor), now)
+            duty_s = path.region.duty_s(len(payload), path.spreading_factor)
+            charge = Charge(path.radio_gateway, duty_s, now, samples_s=step.samples_s)
+            self.budget.queue(name, charge, repeats_request=bool(step.samples_s) and _is_request(outstanding))
         elif isinstance(path, SerialPath):
             path.reserve(len(payload) + len(name), now)
         self._event_log.downlinks += 1
@@ -353,10 +351,6 @@ def _urgency(choice: _Choice) -> int:
     return -1 if isinstance(choice.step.command, Confirm | Cancel) or not choice.job else choice.job.rank
 
 
-def _without_report(device: TrackedDevice) -> Step:
-    """Firmware that takes downlinks reports when it boots, and then at least every REPORT_FRAMES frames."""
-    checkpoint = device.sequence.checkpoint(0)
-    was_heard_from_boot = checkpoint and checkpoint.seq < device.frames + device.sequence.lost
-    if was_heard_from_boot or device.frames > 2 * REPORT_FRAMES or not device.online:
-        return Step("needs_cable", NO_REPORTS)
-    return Step("pending", "it has not reported yet, and needs a cable unless it does")
+def _is_request(outstanding: Outstanding | None) -> bool:
+    """Whether an unanswered downlink asks for samples. The device obeys at most one of it and its repeats."""
+    return bool(outstanding and isinstance(outstanding.command, Sample))

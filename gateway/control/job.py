@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from bitfleet._edge.link.description import Description
+from bitfleet._edge.link.device_facts import LinkLimits
 from bitfleet._edge.link.device_names import glob_matcher
 from bitfleet._edge.link.downlinks import Command
 from bitfleet._edge.link.orders import Order
@@ -29,8 +30,9 @@ class Subject(NamedTuple):
     device: TrackedDevice
     report: Report
     board: Description
-    max_bytes: int
-    """The size of the largest downlink."""
+    link: LinkLimits
+    sampled_s: float
+    """The uplink airtime of the samples that it was asked for in the last 24 hours."""
     battery: float | None
     unanswered: int
     """How many downlinks in a row it has not answered."""
@@ -48,6 +50,8 @@ class Step(NamedTuple):
     watch: bool = False
     """Whether the step may change with the device's next frame, even though there is nothing to send."""
     starts_trial: bool = False
+    samples_s: float = 0.0
+    """The uplink airtime of the samples that the command asks for."""
 
 
 @dataclass(slots=True)
@@ -64,6 +68,8 @@ class Attempt:
     unsound: int = 0
     sensor_level: int = 0
     upload: UploadJoiner | None = None
+    board: Description | None = None
+    """The firmware that makes the upload."""
 
 
 class Job:

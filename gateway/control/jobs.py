@@ -126,7 +126,7 @@ class Jobs:
             order = job.order
             ends = [other.order.created for other in self.by_id.values() if other.order.replaces(order)]
             if order.samples:
-                ends.append(order.samples.expires)
+                ends.append(max([order.samples.expires, *(job.entry(name).time for name in job.devices)]))
             elif order.state == "cancelled" and order.kind not in remaining_kinds:
                 ends.append(order.changed)
             if ends and now - min(ends) > _KEPT_S:

@@ -5,6 +5,7 @@ a later generation answers it, and a report with the same generation shows that 
 report by itself, so on a thin link the gateway waits for that before it repeats a downlink blindly.
 """
 
+from bitfleet._edge.board.tables import usual_table_bytes
 from bitfleet._edge.link.description import MIN_PAYLOAD_BYTES, Description, FirmwareLimits
 from bitfleet._edge.link.device_facts import LinkLimits
 from bitfleet._edge.link.downlinks import Command, Fragment, Start, pack_downlink
@@ -26,13 +27,16 @@ _SERIAL_BACKLOG_S = 0.5
 _SHARES: dict[type, float] = {Start: STARTING_SHARE, Fragment: 0.9}
 
 
-def link_of(reporter: Reporter, board: Description | None) -> LinkLimits:
+def link_of(reporter: Reporter, board: Description | None, window_bytes: int) -> LinkLimits:
+    """`window_bytes` is the size of one of the device's raw windows, or 0 if that is not known."""
     limit, path = board.limits.downlink_bytes if board else MIN_PAYLOAD_BYTES, reporter.path
+    table_bytes = usual_table_bytes(board.counts) if board else 0
     if not isinstance(path, RadioPath):
-        return reporter.restored_link or LinkLimits(limit)
+        return reporter.restored_link or LinkLimits(limit, table_bytes=table_bytes)
     size = min(limit, path.max_bytes, path.region.rx2_bytes if reporter.needs_rx2 else limit)
     duty_s = round(path.region.duty_s(size, path.spreading_factor), 1)
-    return LinkLimits(size, path.per_day, path.radio_gateway, duty_s)
+    window_s = round(path.region.upload_s(window_bytes, path.spreading_factor), 2)
+    return LinkLimits(size, path.per_day, path.radio_gateway, duty_s, 0, table_bytes, window_s, path.sample_s_per_day)
 
 
 def may_repeat(outstanding: Outstanding, reporter: Reporter, board: Description | None, now: float) -> bool:

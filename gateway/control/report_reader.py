@@ -7,7 +7,9 @@ from typing import Any
 from bitfleet._edge.board.fit import max_sampled_windows
 from bitfleet._edge.errors import FrameError
 from bitfleet._edge.link.description import Description
+from bitfleet._edge.link.device_facts import LinkLimits
 from bitfleet._edge.link.reports import Phase, Report, ReportJoiner, is_later, pack_report
+from bitfleet._edge.link.samples import window_bytes
 from bitfleet._edge.link.topics import Topics
 from bitfleet._gateway.control import pacing
 from bitfleet._gateway.control.images import Images
@@ -28,6 +30,7 @@ class ReportReader:
         self.unsaved: set[str] = set()  # the devices whose reports are to be saved, if there is any order
         self._topics, self._table, self._to_publish = topics, table, to_publish
         self._saved_keys: set[str] = set()
+        self._dropped_keys: set[str] = set()  # saved, and to be deleted
         self._retained_boards: set[int] = set()
 
     def take_report(self, device: TrackedDevice, reporter: Reporter, report: Report, now: float) -> None:
@@ -45,6 +48,8 @@ class ReportReader:
 
     def take_description(self, content: bytes, *, retained: bool = False) -> Description:
         """Raises FrameError if the bytes are no description."""
+        if self.boards.is_full:
+            self._drop_unused_boards()
         known = len(self.boards.contents)
         board = self.boards.add(content)
         if retained:
@@ -65,9 +70,15 @@ class ReportReader:
             settings_fields(report.settings),
             reporter.wanted or {},
             self._bounds(board, report) if board else None,
-            pacing.link_of(reporter, board)._replace(used_today=used_today),
+            self.link_of(reporter)._replace(used_today=used_today),
             pack_report(report),
         )
+
+    def link_of(self, reporter: Reporter) -> LinkLimits:
+        image = self.images.find(reporter.report.image_crc) if reporter.report else None
+        signal = image.served.model.encoder.signal if image else None
+        size = window_bytes(signal.window, signal.n_channels) if signal else 0
+        return pacing.link_of(reporter, self.boards.of(reporter), size)
 
     def restore(self, name: str, reported: Reported) -> None:
         """Adopt the report in an earlier process's status, unless this process has a later one."""
@@ -86,12 +97,14 @@ class ReportReader:
         self._retained_boards.clear()
 
     def note_connection(self) -> None:
-        for crc in {reporter.report.description_crc for reporter in self.reporters.values() if reporter.report}:
+        for crc in self._reported_boards():
             self._retain_board(crc)
 
     def take_unsaved(self, *, has_orders: bool) -> dict[str, bytes]:
         """The rows to write to disk, where an empty one deletes its key. With no order, all are deleted."""
-        rows = {} if has_orders else dict.fromkeys(self._saved_keys, b"")
+        rows = dict.fromkeys(self._dropped_keys if has_orders else self._saved_keys, b"")
+        self._saved_keys -= rows.keys()
+        self._dropped_keys.clear()
         for name in self.unsaved if has_orders else ():
             report = reporter.report if (reporter := self.reporters.get(name)) else None
             rows[_REPORT_KEY + name] = pack_report(report) if report else b""
@@ -111,6 +124,17 @@ class ReportReader:
             else:
                 continue
             self._saved_keys.add(key)
+
+    def _drop_unused_boards(self) -> None:
+        """Otherwise one device that kept changing its description would leave no room for those of the others."""
+        for crc in self.boards.keep_only(self._reported_boards()):
+            if crc in self._retained_boards:
+                self._retained_boards.remove(crc)
+                self._to_publish.append(Retained(self._topics.board(crc), b""))
+            self._dropped_keys |= self._saved_keys & {self._topics.board(crc)}
+
+    def _reported_boards(self) -> set[int]:
+        return {reporter.report.description_crc for reporter in self.reporters.values() if reporter.report}
 
     def _retain_board(self, crc: int) -> None:
         """Keep a description on the broker, for the next process and for other gateways."""

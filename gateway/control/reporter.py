@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bitfleet._edge.errors import FrameError
-from bitfleet._edge.link.description import Description, parse_description
+from bitfleet._edge.link.description import MAX_DESCRIPTION_BYTES, Description, parse_description
 from bitfleet._edge.link.device_facts import LinkLimits
 from bitfleet._edge.link.downlinks import Command
 from bitfleet._edge.link.reports import WHOLE_BYTES, Report, ReportJoiner
@@ -12,7 +12,6 @@ from bitfleet._edge.link.uploads import UploadFragment, UploadJoiner
 from bitfleet._gateway.traffic import ReturnPath
 
 _MAX_SHARED_BOARDS = 1000
-_MAX_GAP_BYTES = 2048  # so that a few bytes cannot make the gateway set much memory aside
 
 
 @dataclass(slots=True)
@@ -62,10 +61,10 @@ class Reporter:
         return report
 
     def join_description(self, fragment: UploadFragment) -> bytes | None:
+        if fragment.offset + len(fragment.data) > MAX_DESCRIPTION_BYTES:
+            raise FrameError(f"a description takes at most {MAX_DESCRIPTION_BYTES:,} bytes")
         if not self._description_parts or self._description_parts.tag != fragment.tag:
             self._description_parts = UploadJoiner(fragment.tag)
-        if fragment.offset > self._description_parts.received + _MAX_GAP_BYTES:
-            raise FrameError("a fragment of its description lies far beyond the others")
         if content := self._description_parts.add(fragment):
             self._description_parts = None
         return content
@@ -81,12 +80,24 @@ class Boards:
     def add(self, content: bytes) -> Description:
         """Raises FrameError if the bytes are no description."""
         board = parse_description(content)
-        if board.crc not in self._shared and len(self._shared) < _MAX_SHARED_BOARDS:
+        if board.crc not in self._shared and not self.is_full:
             self._shared[board.crc], self.contents[board.crc] = board, content
         elif self.contents.get(board.crc, content) != content:
             self._shared[board.crc] = None
             del self.contents[board.crc]
         return self._shared.get(board.crc) or board
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._shared) >= _MAX_SHARED_BOARDS
+
+    def keep_only(self, crcs: set[int]) -> set[int]:
+        """Forget all other descriptions, and return their CRCs."""
+        dropped = self._shared.keys() - crcs
+        for crc in dropped:
+            del self._shared[crc]
+            self.contents.pop(crc, None)
+        return dropped
 
     def of(self, reporter: Reporter) -> Description | None:
         if not (report := reporter.report):

@@ -8,12 +8,13 @@ rollout halts if one fails.
 from collections.abc import Sequence
 from typing import Any
 
+from bitfleet._edge.link.description import Description
 from bitfleet._edge.link.downlinks import Cancel, Command, Confirm, Fragment, Revert, Start
-from bitfleet._edge.link.order_cost import CANARY_FRAMES
+from bitfleet._edge.link.order_cost import CANARY_FRAMES, with_low_battery
 from bitfleet._edge.link.orders import Order
 from bitfleet._edge.link.progress import DeviceProgress
 from bitfleet._edge.link.reports import Phase, Refusal, Report
-from bitfleet._gateway.control.images import Images
+from bitfleet._gateway.control.images import Image, Images
 from bitfleet._gateway.control.job import Job, Step, Subject
 from bitfleet._gateway.routing.device import TrackedDevice
 from bitfleet._gateway.routing.served_model import ServedModel
@@ -40,7 +41,7 @@ class RolloutJob(Job):
         self._passed: set[str] = set()
         self._on_trial: set[str] = set()
         self._harmed: set[str] = set()  # that were silent or unsound on trial, or gave the model up
-        self._deaf: set[str] = set()
+        self._doubtful: set[str] = set()  # that were canaries, and failed or answered nothing
         self._switched = 0  # how many devices have run the model
 
     @property
@@ -115,11 +116,14 @@ class RolloutJob(Job):
     def remove(self, name: str) -> None:
         if self.has(name) and name not in self._passed:
             self.put(name, DeviceProgress())
+        for group in self._on_trial, self._harmed, self._doubtful:
+            group.discard(name)
         super().remove(name)
 
     def follow(self, order: Order) -> None:
         """After a reversal or its end, every device has its way to go again."""
         has_turned = (order.state == "reversed") != (self.order.state == "reversed") and order.is_active
+        self._doubtful |= {name for name in self.devices if self.entry(name).canary and self.failure(name)}
         super().follow(order)
         self._harmed.clear()
         for name in self.devices if has_turned else ():
@@ -165,6 +169,10 @@ class RolloutJob(Job):
         if running and not entry.downlinks and self.order.state == "running" and self._is_later(running.served):
             return Step("skipped", f"it runs a later version, {running.served.version}")
         classifier = not self._wanted.encoder_only and (running is None or running.has_classifier)
+        names = served.model.encoder.signal.channels
+        is_trusted = self._wanted.renamed_channels or self.order.state == "reversed"
+        if mismatch := not is_trusted and _other_names(names, subject.board, running):
+            return Step("failed", mismatch)
         transfer = self.images.transfer(served, subject.board, report.settings, signature, classifier=classifier)
         if isinstance(transfer, str):
             return Step("failed", transfer)
@@ -175,29 +183,29 @@ class RolloutJob(Job):
         received = transfer.received(report) or 0
         done = min(received / len(transfer.data), 0.999)
         if subject.battery is not None and subject.battery < self._wanted.min_battery:
-            return Step("skipped", f"its battery is under {self._wanted.min_battery:g}%", done)
-        if wait := self._wait_for_canaries(subject, received):
+            return Step(*with_low_battery(self._wanted.min_battery)[:2], done)
+        if wait := self._wait_for_canaries(subject):
             return wait._replace(done=done)
-        command = transfer.next_command(report, subject.max_bytes)
+        command = transfer.next_command(report, subject.link.max_bytes)
         is_last = (0 if isinstance(command, Start) else received) + len(command.data) >= len(transfer.data)
         return Step("pending", "it is receiving the model", done, command, starts_trial=is_last)
 
-    def _wait_for_canaries(self, subject: Subject, received: int) -> Step | None:
+    def _wait_for_canaries(self, subject: Subject) -> Step | None:
         """The step of a device that may not be sent the model yet."""
         name = subject.device.name
         if self.entry(name).canary:
-            if received or subject.unanswered < _DEAF_DOWNLINKS:
+            if subject.unanswered < _DEAF_DOWNLINKS:
                 return None
-            self._deaf.add(name)
+            self._doubtful.add(name)
             self.attempt(name).frames = 0
             self.update(name, subject.now, canary=False)
         if self._has_passed:
             return None
         if not self._has_room:
             return Step("pending", "it waits for the canaries")
-        if (subject.device.problem or name in self._deaf) and self.attempt(name).frames < _RESERVE_FRAMES:
+        if (subject.device.problem or name in self._doubtful) and self.attempt(name).frames < _RESERVE_FRAMES:
             return Step("pending", "it waits for the canaries", watch=True)
-        self._deaf.discard(name)
+        self._doubtful.discard(name)
         return None
 
     def _finish(self, subject: Subject) -> Step:
@@ -256,6 +264,16 @@ class RolloutJob(Job):
         assert self._target
         stated_s = settings.heartbeat_s or settings.period_ms / 1000 or self._target.hop_s * settings.per_frame
         return max(stated_s, measured_s or 0) or _DEFAULT_INTERVAL_S
+
+
+def _other_names(names: Sequence[str], board: Description, running: Image | None) -> str | None:
+    """An objection to a model's channels, unless they have no names, or the firmware's or the running model's."""
+    known = [board.channels, *([running.served.model.encoder.signal.channels] if running else [])]
+    ours, *theirs = (", ".join(each).casefold() for each in (names, *known))
+    if len(names) != len(board.channels) or ours in theirs:
+        return None
+    advice = "if they are the same columns in the same order, give --renamed-channels"
+    return f"its channels are {', '.join(board.channels):.200}, and the model's are {', '.join(names)}; {advice}"
 
 
 def _has_switched(entry: DeviceProgress) -> bool:

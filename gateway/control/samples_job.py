@@ -49,18 +49,17 @@ class SamplesJob(Job):
             return Step("failed", "it could not be asked before the order expired")
         windows, upload = min(self._wanted.windows - entry.windows, _MAX_REQUEST_WINDOWS), self.attempt(name).upload
         if not upload or upload.tag == report.generation or report.sampling == Sampling.NONE:
-            done = entry.windows / self._wanted.windows
-            return Step("pending", "it has not begun to send yet", done, downlinks.Sample(windows))
+            return self._request(subject, windows)._replace(done=entry.windows / self._wanted.windows)
         done = (entry.windows + self._windows_received(subject, upload, windows)) / self._wanted.windows
         if report.sampling == Sampling.SENT:
-            return Step("pending", "it is asked again for what was lost", done, upload.resend(subject.max_bytes))
+            return Step("pending", "it is asked again for what was lost", done, upload.resend(subject.link.max_bytes))
         return Step("pending", "it is measuring and sending the windows", done)
 
     def note_sent(self, subject: Subject, command: Command) -> None:
         super().note_sent(subject, command)
         attempt, tag = self.attempt(subject.device.name), subject.report.generation
         if isinstance(command, downlinks.Sample) and not (attempt.upload and attempt.upload.tag == tag):
-            attempt.upload = UploadJoiner(tag)
+            attempt.upload, attempt.board = UploadJoiner(tag), subject.board
 
     def overdue(self, now: float) -> Sequence[str]:
         had_expired, self._has_expired = self._has_expired, now >= self._wanted.expires
@@ -75,14 +74,33 @@ class SamplesJob(Job):
         frames = raw_frames(content)[: self._wanted.windows - first]
         self._attempts[name] = replace(attempt, setbacks=0)
         self.update(name, now, windows=first + len(frames))
-        return [self._sample(uplink, frame, first + frame.seq, upload.started_at) for frame in frames]
+        board = attempt.board.pack() if attempt.board else b""
+        samples = (self._sample(uplink, frame, first + frame.seq, upload.started_at) for frame in frames)
+        return [sample._replace(board=board) for sample in samples]
+
+    def _request(self, subject: Subject, windows: int) -> Step:
+        """Ask for as many of these windows as the day's airtime has room for."""
+        allowed_s, window_s = subject.link.sample_s_per_day, subject.link.window_s / (1 - subject.device.loss)
+        if allowed_s and window_s:
+            if window_s > allowed_s:
+                limit = f"`lorawan.sample_s_per_day` is {allowed_s:g}"
+                return Step("failed", f"a raw window takes {window_s:.0f} s of airtime, and {limit}")
+            windows = min(windows, int((allowed_s - subject.sampled_s) / window_s), self._buffer_windows(subject) or 1)
+            if windows < 1:
+                return Step("pending", f"its samples have used their {allowed_s:g} s of airtime a day", watch=True)
+        command = downlinks.Sample(windows)
+        return Step("pending", "it has not begun to send yet", command=command, samples_s=windows * window_s)
+
+    def _buffer_windows(self, subject: Subject) -> int:
+        image = self.images.find(subject.report.image_crc)
+        return max_sampled_windows(image.served.model.encoder.signal, subject.board.limits) if image else 0
 
     def _sample(self, uplink: Uplink, frame: Frame, number: int, started_at: float) -> Sample:
         time, packed = round(started_at - frame.age_ms / 1000, 3), pack_frame(frame._replace(seq=number, age_ms=0))
         sample = Sample(uplink.device, self.order.id, number, time, uplink.time_uncertain, None, None, packed)
         for route in self.images.catalog.routes_for(uplink.device, (FrameKind.RAW, frame.id)).values():
             served, signal = route.served, route.served.model.encoder.signal
-            image = b"" if frame.seq else blob.image(served.model)
+            image = b"" if number else blob.image(served.model)
             return sample._replace(
                 model=served.name,
                 version=served.version,
@@ -99,4 +117,4 @@ class SamplesJob(Job):
             return 0.0
         signal = image.served.model.encoder.signal
         received = max(upload.received - HEADER_BYTES, 0) / window_bytes(signal.window, signal.n_channels)
-        return min(received, requested, max_sampled_windows(signal, subject.board.limits))
+        return min(received, requested, self._buffer_windows(subject))

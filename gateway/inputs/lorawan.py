@@ -164,6 +164,7 @@ class NetworkServer:
             spreading_factor,
             radio_gateway,
             settings.allowance,
+            settings.sample_allowance_s,
         )
 
     def _device_name(self, eui: str, servers_name: str) -> str:

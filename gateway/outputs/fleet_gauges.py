@@ -27,7 +27,7 @@ def fleet_gauges(controller: Controller, table: DeviceTable) -> FleetGauges:
     return FleetGauges(
         min(batteries, default=None),
         sum(percent < DEFAULT_MIN_BATTERY for percent in batteries),
-        sum(device.frames > 0 and device.name not in reporters for device in list(table.devices.values())),
+        sum(bool(device.needs_cable) for device in list(table.devices.values())),
         Counter(board.limits.firmware for board in map(controller.reports.boards.of, reporters.values()) if board),
         Counter((image.served.name, image.served.version) for image in images),
         Counter(

@@ -95,7 +95,7 @@ def status_fields(status: DeviceStatus, gateway_id: str) -> Fields:
 
 def _reported_fields(status: DeviceStatus) -> Fields:
     if not (reported := status.reported):
-        return {"needs_cable": True} if status.frames else {}
+        return {"needs_cable": True} if status.needs_cable else {}
     downlinks = reported.downlinks and reported.downlinks._asdict()
     return reported._asdict() | {"downlinks": downlinks, "report": reported.report.hex(), "needs_cable": False}
 
@@ -144,6 +144,7 @@ def read_status(device: str, fields: Fields) -> DeviceStatus:
         heartbeat_s=_number(fields["heartbeat_s"]),
         battery=_number(fields["battery"]) if "battery" in fields else None,
         reported=_read_reported(fields) if "report" in fields else None,
+        needs_cable=bool(fields["needs_cable"]) if "needs_cable" in fields else None,
     )
 
 

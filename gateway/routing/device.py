@@ -8,7 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from bitfleet._edge.link.device_facts import loss_share
 from bitfleet._edge.link.frames import Frame
+from bitfleet._edge.link.reports import REPORT_FRAMES
 from bitfleet._gateway.config import Limits
 from bitfleet._gateway.routing.catalog import NO_MODEL
 from bitfleet._gateway.routing.records import DeviceStatus, Reported
@@ -26,6 +28,8 @@ _DEFAULT_INTERVAL_S = 300  # assumed until a device has sent two frames
 _MAX_INTERVAL_GROWTH = 4  # the factor by which one gap can raise the estimated interval
 _FAULTY_FRAMES = 3  # fewer bad frames than this may be noise on the link
 _FLOOD_OVER_S = 10  # a flood has ended once the token bucket holds this many seconds' worth
+_BOOT_REPORTS = 3  # the description, the report and its first repeat
+_MAX_DOUBT = 0.001  # a device needs a cable once it is this unlikely that all its reports were lost
 
 _FLOODING = "it sends more than limits.frames_per_s, so some of its frames are dropped"
 _SERVED_TWICE = "serves it too"
@@ -65,6 +69,8 @@ class TrackedDevice:
     sensor: SensorHealth | None = None  # None unless it has lately sent saturated or faulty windows
     flooding: bool = False
     other_gateway: OtherGateway | None = None
+    needs_cable: bool | None = None  # None until it has reported, or shown that it never does
+    restored_frames: int = 0  # those that an earlier process counted, which may not have read reports
 
     reported_at: float = 0.0  # when the status was last reported
     reported_frames: int = 0  # `frames` in that status
@@ -109,6 +115,18 @@ class TrackedDevice:
         believed = sensor.record(frame, faults, served, is_first=not self.served)
         self.sensor = sensor if sensor.level else None
         return believed
+
+    def never_reports(self, listening_since: float) -> bool:
+        """Whether reports would have come by now. Firmware sends them as it boots, and every REPORT_FRAMES frames."""
+        missed = max(self.frames - self.restored_frames - 1, 0) // REPORT_FRAMES
+        interval_s = _DEFAULT_INTERVAL_S if self.interval_s is None else self.interval_s
+        if (started_at := self.sequence.started_at) and started_at - interval_s > listening_since:
+            missed += _BOOT_REPORTS
+        return missed > 0 and self.loss**missed <= _MAX_DOUBT
+
+    @property
+    def loss(self) -> float:
+        return loss_share(self.frames, self.sequence.lost)
 
     def follow_clock(self, step_s: float) -> None:
         """Move the times with a clock that has been set."""
@@ -169,11 +187,13 @@ class TrackedDevice:
             heartbeat_s=self.heartbeat_s,
             battery=battery,
             reported=reported,
+            needs_cable=self.needs_cable,
         )
 
     def restore_status(self, status: DeviceStatus, now: float) -> None:
         self.sequence = SequenceTracker(status.lost, status.duplicates, status.reboots, status.checkpoint)
         self.online, self.frames, self.last_seen = status.online, status.frames, status.last_seen
+        self.needs_cable, self.restored_frames = status.needs_cable, status.frames
         self.frame_type, self.encoder_id, self.link = status.frame_type, status.encoder_id, status.link
         self.heartbeat_s, self.interval_s, self.interval_updated_at = status.heartbeat_s, status.interval_s, now
         self.unreadable, self.served = None if status.models else status.problem, bool(status.models)

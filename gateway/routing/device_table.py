@@ -241,6 +241,9 @@ class DeviceTable:
                 has_new_faults = device.sequence.faults != device.reported_faults
                 if now - device.reported_at >= (_FAULT_REFRESH_S if has_new_faults else STATUS_REFRESH_S):
                     due.setdefault(name, False)
+            if device.needs_cable is None and device.never_reports(self._listening_since):
+                device.needs_cable = True
+                due.setdefault(name, False)
             if device.lacks_model:
                 troubled[_NO_MODEL] = device
             if device.other_gateway and device.last_seen - device.other_gateway.heard_at > timeout_s + STATUS_REFRESH_S:

@@ -94,6 +94,7 @@ class DeviceStatus(NamedTuple):
     heartbeat_s: float
     battery: float | None  # in percent
     reported: Reported | None = None
+    needs_cable: bool | None = None  # None until it has reported, or shown that it never does
 
 
 class StateDeclared(NamedTuple):

@@ -150,6 +150,7 @@ class Router:
         self._event_log.frames -= 1
         self._event_log.reports += 1
         if device and self.table.listener:
+            device.needs_cable = False
             try:
                 self.table.listener.take(uplink, device, now)
             except FrameError as error:

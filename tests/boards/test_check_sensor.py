@@ -10,6 +10,9 @@ from models import random_model
 import bitfleet
 from bitfleet._edge import blob
 from bitfleet._edge.blob.container import Section, join, split
+from bitfleet._edge.board.axes import parse_axes
+from bitfleet._edge.board.fit import describe
+from bitfleet._edge.board.sensors import sensors_for
 from bitfleet._edge.errors import BitfleetError, BlobError
 from bitfleet._edge.evaluation.dataset import Dataset
 from bitfleet._edge.learn.profile import fit_profile
@@ -60,13 +63,14 @@ def logged(tmp_path):
 
 @pytest.fixture
 def recorded(tmp_path):
-    def write(devices, frame_id=0, rate_hz=50):
+    def write(devices, frame_id=0, rate_hz=50, board=b""):
         received = [
             ReceivedFrame(
                 name,
                 1.8e9 + seq * 128 / rate_hz,
                 False,
                 Frame(FrameKind.RAW, frame_id, seq, write_raw(window, rate_hz)),
+                board,
             )
             for name, counts in devices.items()
             for seq, window in enumerate(np.rint(counts).astype(np.int16))
@@ -269,7 +273,7 @@ def test_frames_with_the_models_id_may_be_in_its_counts_or_the_sensors(model, wo
         bitfleet.check_sensor(model, recorded({"a": signal.quantise(worn)[0]}, frame_id, 104)), "fault"
     )
     fetched = bitfleet.check_sensor(model, recorded({"a": signal.quantise(turned(worn))[0]}, frame_id))
-    assert (fetched.options["axes"], "keep that scale" in said(fetched, "ok")) == (TURNED, True)
+    assert fetched.options["axes"] == TURNED
     path = recorded({"a": worn * np.repeat([256, 16], 3)}, frame_id)
     options = bitfleet.check_sensor(model, path).options
     assert numbers(options["sensor_scale"]) == pytest.approx(np.repeat([1 / 256, 1 / 16], 3), rel=0.4)
@@ -334,3 +338,35 @@ def test_any_shape_and_size_of_data_passes_its_own_check(tmp_path, shape, amplit
     model = blob.unpack(blob.pack(replace(model, profile=fit_profile(Dataset(windows, np.arange(shape[0]) % 2)))))
     np.save(tmp_path / "board.npy", windows)
     assert not said(bitfleet.check_sensor(model, tmp_path / "board.npy"), "fault")
+
+
+@pytest.fixture
+def fetched(model, worn, recorded):
+    """What `sample` saves from a turned MPU-6050 whose firmware was packed with this scale and these axes."""
+
+    def write(scale, axes):
+        signal = model.encoder.signal
+        axes = np.array(parse_axes(signal, axes.split(",")))
+        board = describe(signal, blob.image(model), sensors_for(signal, scale.tolist(), (), axes.tolist()))
+        values = (np.rint(turned(worn) / MPU) * scale)[..., np.abs(axes) - 1] * np.sign(axes)
+        return recorded({"bench": signal.quantise(values)[0]}, PayloadCodec(model).encoder_id, board=board.pack())
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("scale", "axes"), [(MPU, "1,2,3,4,5,6"), (MPU, "3,-1,2,6,-4,5"), (MPU / np.repeat([G, 1], 3), TURNED)]
+)
+def test_the_mend_for_fetched_samples_replaces_the_options_that_the_firmware_was_packed_with(
+    model, fetched, scale, axes
+):
+    result = bitfleet.check_sensor(model, path := fetched(scale, axes))
+    assert (result.verdict, result.options["axes"]) == ("fault", TURNED)
+    assert numbers(result.options["sensor_scale"]) == pytest.approx(MPU, rel=0.03)
+    assert not said(bitfleet.check_sensor(model, path, **result.options), "fault")
+
+
+def test_fetched_samples_clear_a_sound_firmware_and_show_a_scale_that_saturates(model, fetched):
+    assert not said(bitfleet.check_sensor(model, fetched(MPU, TURNED)), "fault")
+    in_degrees = fetched(MPU * np.repeat([1, DEGREES], 3), TURNED)
+    assert "--sensor-scale is too large" in said(bitfleet.check_sensor(model, in_degrees), "fault")

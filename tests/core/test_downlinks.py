@@ -132,7 +132,7 @@ def test_the_encoder_goes_alone_only_if_the_classifier_does_not_fit_and_the_devi
 @pytest.mark.parametrize(
     ("model", "board", "sentence"),
     [
-        (with_signal(MODEL, channels=MODEL.encoder.signal.channels[::-1]), BOARD, "its channels are c0, c1, .* c5, c4"),
+        (with_signal(MODEL, channels=MODEL.encoder.signal.channels[::-1]), BOARD, "its channel c5 in another place"),
         (with_signal(MODEL, exponents=np.full(6, 30), origins=np.full(6, 4000)), BOARD, "trained in other units"),
         (MODEL, replace(BOARD, blob_version=0), "needs a later runtime"),
         (MODEL, with_limits(slot_bytes=0), "takes no models"),
@@ -155,3 +155,13 @@ def test_a_python_device_keeps_its_model_in_a_file(tmp_path):
     assert (boot().report.phase, image_crc(image(boot().model))) == (Phase.IDLE, image_crc(image(new)))
     with pytest.raises(BitfleetError, match="cannot keep the device's flash there"):
         FileFlash(tmp_path / "absent" / "flash")
+
+
+@pytest.mark.parametrize("scale", [5e-324, 1e-300, 1e-30, 1e30, 1e300, -1.7e308])
+@pytest.mark.parametrize("offset", [0, 1e300])
+def test_a_board_that_states_an_absurd_scale_is_at_worst_refused(scale, offset):
+    counts = tuple(each._replace(scale=scale, offset=offset, exponent=99) for each in BOARD.counts)
+    board = parse_description(replace(BOARD, counts=counts).pack())
+    assert board.counts == counts
+    with suppress(RefusedError):
+        build_transfer(MODEL, board, DeviceSettings())

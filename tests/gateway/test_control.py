@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import threading
 import zlib
 from dataclasses import replace
 
@@ -13,14 +14,18 @@ from hypothesis import strategies as st
 from jinja2 import Template
 from rich.console import Console
 from rigs import FakeSensor
-from virtual_air import START, Air, Radio, model_of_size, version, window_of
+from virtual_air import START, Air, Node, Radio, model_of_size, version, window_of
 
 from bitfleet._edge.link.description import FirmwareLimits
+from bitfleet._edge.link.device_facts import read_facts
 from bitfleet._edge.link.frames import parse_frame, read_raw
-from bitfleet._edge.link.orders import pack_order
+from bitfleet._edge.link.order_cost import estimate
+from bitfleet._edge.link.orders import new_order, pack_order
 from bitfleet._firmware_sim.updater import python_board
 from bitfleet._gateway.config import Config, OutputSettings
 from bitfleet._gateway.control.reporter import Boards, Reporter
+from bitfleet._gateway.event_log import EventLog
+from bitfleet._gateway.order_file import OrderFile
 from bitfleet._gateway.outputs.messages import MessageCodec
 from bitfleet._gateway.routing.records import DeviceRemoved
 from bitfleet._gateway.traffic import LinkInfo, Uplink
@@ -50,7 +55,8 @@ def test_watch_and_home_assistant_show_what_a_device_reports():
     air = Air(MODEL)
     air.add()[0].updater.battery = 87
     air.run(30)
-    air.route([Uplink("flashed", FakeSensor(MODEL).frame(), air.now, LinkInfo("mqtt"))])
+    air.route([Uplink("flashed", frame, air.now, LinkInfo("mqtt")) for frame in FakeSensor(MODEL).frames("run", "run")])
+    air.run(2)
     view, screen = FleetView(air.config.topics), Console(file=io.StringIO(), width=200)
     for message in air.retained.items():
         view.update(*message)
@@ -223,3 +229,68 @@ def test_malformed_reports_and_uploads_harm_no_other_device(frames):
     air.control.downlinks.clear()
     air.run(25)
     assert air.book.progress(order).devices["d0"].state == "updated"
+
+
+@pytest.mark.parametrize("loss", [0, 0.2])
+def test_a_gateway_that_starts_late_says_who_needs_a_cable_only_once_it_knows(loss):
+    air, flashed = Air(MODEL, loss=loss, tick_s=300), FakeSensor(MODEL)
+    air.add(10, 900)
+    air.run(1000)
+    air.retained.clear()
+    flashed.frame()
+    air.start_gateway()
+    order, verdicts = air.give("settings", per_frame=2), []
+    for _ in range(34):
+        air.route([Uplink("flashed", flashed.frame(), air.now, LinkInfo("mqtt"))])
+        air.run(900)
+        verdicts.append((air.status("flashed").get("needs_cable"), air.book.progress(order).counts["needs_cable"]))
+        assert not any(air.status(name).get("needs_cable") for name in air.router.table.devices if name != "flashed")
+    assert verdicts == [(None, 0)] * 32 + [(True, 1)] * 2
+    air.start_gateway()
+    air.router.table.schedule_all()
+    air.tick()
+    assert air.status("flashed")["needs_cable"]
+
+
+def test_samples_keep_to_their_daily_airtime_across_a_restart_as_the_estimate_says():
+    air = Air(MODEL, radio=Radio(sample_s_per_day=0.3), tick_s=600)
+    air.add(1, 600)
+    air.run(3600)
+    cost = estimate(new_order("samples", "*", {"windows": 5}, air.now), {"d0": read_facts(air.status("d0"))})
+    order, started = air.give("samples", windows=5), air.now
+    air.run(DAY / 2)
+    air.start_gateway()
+    air.run(DAY / 3)
+    assert (len(air.samples()), "airtime" in air.book.progress(order).devices["d0"].reason) == (2, True)
+    assert air.finish(order, 2 * DAY).downlinks == cost.downlinks == 3
+    assert (cost.days, cost.airtime_s) == pytest.approx(((air.now - started) / DAY, 5 * 0.12), abs=0.05)
+    air.radio = Radio(12, sample_s_per_day=0.3)
+    air.run(3600)
+    assert "sample_s_per_day" in air.finish(air.give("samples", windows=1), DAY).devices["d0"].reason
+
+
+def test_a_device_that_keeps_changing_its_description_crowds_out_no_other(monkeypatch):
+    monkeypatch.setattr("bitfleet._gateway.control.reporter._MAX_SHARED_BOARDS", 5)
+    air = Air(MODEL)
+    air.give("settings", "none", per_frame=2)
+    for number in range(30):
+        node = Node("odd", MODEL, 10, FirmwareLimits(firmware=f"\x1b{number}"))
+        air.route([Uplink("odd", node.management_frame(0), air.now, LinkInfo("mqtt")) for _ in range(2)])
+        air.tick()
+    air.add()
+    air.run(20)
+    for kept in air.retained, air.disk:
+        assert sum(key.startswith(air.config.topics.boards) for key in kept) <= 5
+    assert air.config.topics.board(air.nodes["d0"].updater.board.crc) in air.retained
+    assert air.status("odd")["firmware"] == "?29"
+
+
+def test_a_disk_that_hangs_fails_the_health_check_and_does_not_hold_up_the_exit(tmp_path, monkeypatch):
+    released, event_log = threading.Event(), EventLog()
+    for name, value in ("OrderFile._write", lambda self: released.wait()), ("STUCK_S", 0), ("_CLOSING_S", 0.05):
+        monkeypatch.setattr(f"bitfleet._gateway.order_file.{name}", value)
+    file = OrderFile(tmp_path / "g.orders", event_log, lambda: None)
+    file.write({"key": b"value"})
+    file.close({"other": b"value"})
+    assert (file.is_busy, "has taken over" in str(event_log.problems)) == (True, True)
+    released.set()

@@ -78,8 +78,11 @@ def test_the_estimate_counts_downlinks_and_the_days_that_an_allowance_takes():
         "a": device(),
         "low": device(battery=5),
         "old": device(downlinks=None, needs_cable=True),
+        "unheard": device(downlinks=None),
         "new": device(model_version=MODEL["version"]),
         "pump": device(models={"pump": "00000000"}),
     }
     cost = estimate(new_order("rollout", "*", MODEL, 0.0), fleet, 1024)
-    assert cost == (1, 6, pytest.approx(2 + 1200 / 86_400), 1, 1)
+    assert cost == (1, 6, pytest.approx(2 + 1200 / 86_400), 1, 1, 1, 0)
+    lossy = device(frames=75, lost=25, downlinks={"max_bytes": 222, "duty_s": 0, "table_bytes": 100})
+    assert estimate(new_order("rollout", "*", MODEL, 0.0), {"a": lossy}, 1024).downlinks == round(7 / 0.75)

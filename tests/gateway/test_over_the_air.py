@@ -178,7 +178,7 @@ def test_gateways_that_share_a_fleet_each_serve_their_own_devices_and_halt_toget
 
 
 def test_samples_are_saved_as_a_recording_in_the_models_units(broker, serve, command, tmp_path, published, roll_out):
-    with serve(broker), on_mqtt(broker, 3):
+    with serve(broker), on_mqtt(broker, 3) as nodes:
         wait_for_payloads(published, "status", 3, firmware="1.0")
         recorder = threading.Thread(
             target=lambda: recorded.append(bitfleet.record(tmp_path / "all.bfr", broker=broker.url, seconds=1.5))
@@ -193,6 +193,8 @@ def test_samples_are_saved_as_a_recording_in_the_models_units(broker, serve, com
     assert command("orders", later["order"], "-o", tmp_path / "mixed.bfr")["saved"] == 3
     data, signal_ = bitfleet.read_data(tmp_path / "raw.bfr"), OLD.encoder.signal
     assert (list(data.classes), len(data.windows)) == (["limp"], 6)
+    boards = {each.board for name in ("raw.bfr", "all.bfr") for each in read_recording(tmp_path / name).received}
+    assert boards - {b""} == {nodes[0].updater.board.pack()}
     assert np.allclose(data.windows, (window_of(OLD) + signal_.offsets) * signal_.scales)
     assert sum(each.frame.kind == FrameKind.RAW for each in read_recording(tmp_path / "all.bfr").received) == 6
 

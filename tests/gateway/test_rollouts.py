@@ -1,5 +1,7 @@
 """Rollouts, with the real controller and the Python updater in virtual time."""
 
+from dataclasses import replace
+
 import pytest
 from models import random_model
 from rigs import FakeSensor
@@ -45,8 +47,12 @@ def test_a_kibibyte_takes_six_downlinks_on_a_clean_link_as_the_estimate_says(rad
 def test_a_lossy_fleet_ends_on_the_new_version_with_few_downlinks_and_within_all_limits(next_uplink):
     air = Air(OLD, radio=Radio(per_day=10, next_uplink=next_uplink), loss=0.2, seed=1, tick_s=300)
     air.add(60, 1800)
-    air.run(HOUR)
+    air.run(10 * HOUR)
+    order = new_order("rollout", "*", {"model": "m", "version": version(NEW)}, started := air.now)
+    cost = estimate(order, {name: read_facts(air.status(name)) for name in air.nodes}, 1024)
     assert air.finish(air.roll_out(NEW), 5 * DAY).counts["updated"] == 60
+    assert cost.downlinks == pytest.approx(len(air.aired), rel=0.1)
+    assert cost.days == pytest.approx((air.now - started) / DAY, abs=1)
     assert air.running(NEW) == set(air.nodes)
     assert len(air.aired) <= 1.15 * 60 * 6 / 0.8
     assert 20 < air.busiest_hour_s() <= 36
@@ -160,6 +166,41 @@ def test_a_canary_that_hears_nothing_makes_way_for_another():
     air.run(1200)
     assert air.running(NEW) == set(air.nodes) - air.deaf
     assert air.book.progress(order).counts["pending"] == 1
+
+
+def test_a_canary_that_stops_hearing_in_mid_transfer_makes_way_too():
+    air = fleet(3, limits=THIN)
+    air.roll_out(NEW, canaries=1)
+    air.tick_s = 0.05
+    air.run(60, lambda: air.aired)
+    air.deaf, air.tick_s = sent_to(air), 5
+    air.run(3000)
+    assert air.running(NEW) == set(air.nodes) - air.deaf
+
+
+def test_a_resumed_rollout_prefers_other_canaries_to_one_that_failed():
+    air = fleet(3)
+    air.add(1, 4)
+    air.run(20)
+    order = air.roll_out(NEW, "d*", canaries=4)
+    air.nodes["d3"].saturates = lambda model: version(model) != version(OLD)
+    assert "'d3' failed" in air.finish(order).reason
+    air.run(60)
+    air.aired.clear()
+    air.amend(order, "running")
+    air.run(25)
+    assert "d3" not in sent_to(air)
+
+
+def test_other_names_for_the_channels_need_the_operators_word_once():
+    def named(model, name):
+        return replace(model, encoder=replace(model.encoder, signal=replace(model.encoder.signal, channels=name)))
+
+    air = fleet(1)
+    assert air.finish(air.roll_out(named(NEW, ()))).counts["updated"] == 1
+    assert "--renamed-channels" in air.finish(air.roll_out(renamed := named(NEWER, ("x",)))).devices["d0"].reason
+    assert air.finish(air.roll_out(renamed, renamed_channels=True)).counts["updated"] == 1
+    assert air.finish(air.roll_out(named(NEW, ("x",)))).counts["updated"] == 1
 
 
 def test_devices_that_cannot_or_should_not_take_the_model_are_sent_nothing():

@@ -83,13 +83,17 @@ def _windows(recording: Recording, model: Model, log: ReadLog) -> list[Source]:
             raise FrameError("their samples are not whole windows of the model")
         return samples.reshape(-1, signal.window, signal.n_channels)
 
-    sources = (
-        _source(recording, windows.device, (windows.values + signal.offsets) * signal.scales, windows.labels)
-        for windows in device_windows(recording, model, log.notes, read)
-    )
+    boards = {own[0].device: {item.board.hex() for item in own} - {""} for own in by_device(recording.received)}
     return [
-        replace(source, channels=signal.channels, rate_hz=mode(rates), hop=signal.hop, counts_of=signal)
-        for source in sources
+        replace(
+            _source(recording, windows.device, (windows.values + signal.offsets) * signal.scales, windows.labels),
+            channels=signal.channels,
+            rate_hz=mode(rates),
+            hop=signal.hop,
+            counts_of=signal,
+            boards=frozenset(boards[windows.device]),
+        )
+        for windows in device_windows(recording, model, log.notes, read)
     ]
 
 
