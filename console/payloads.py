@@ -42,7 +42,7 @@ class Status:
     interval_s: float = 0.0
     heartbeat_s: int = 0
     facts: DeviceFacts = read_facts({})  # noqa: RUF009 (it is immutable)
-    """Like devices share one object, so it has no battery and no interval."""
+    """Like devices share one object, so it has no battery, interval or loss of its own."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ from bitfleet._console.fleet import Device
 from bitfleet._console.orders.desk import Placed
 from bitfleet._console.site import Site
 from bitfleet._edge.errors import BitfleetError
-from bitfleet._edge.link.device_facts import DeviceFacts
+from bitfleet._edge.link.device_facts import DeviceFacts, loss_share
 from bitfleet._edge.link.device_names import glob_matcher
 from bitfleet._edge.link.order_cost import Cost, estimate
 from bitfleet._edge.link.orders import OrderKind, new_order
@@ -90,4 +90,5 @@ def _check_bounds(device: Device, settings: dict[str, Any]) -> None:
 
 def _whole_facts(device: Device) -> DeviceFacts:
     status = device.status
-    return status.facts._replace(battery=status.battery, interval_s=status.heartbeat_s or status.interval_s)
+    interval_s, loss = status.heartbeat_s or status.interval_s, loss_share(status.frames, status.lost)
+    return status.facts._replace(battery=status.battery, interval_s=interval_s, loss=loss)

@@ -70,6 +70,9 @@ def test_settings_are_published_within_the_bounds_of_every_device_and_under_its_
         ]:
             assert cause in console.api.post("/api/orders", json=SETTINGS | change).json()["error"]
         assert console.api.get("/api/cost", params=SETTINGS).json()["downlinks"] == 2
+        console.gateway.status("cow-1", minutes_ago(0), **REPORTED, frames=50, lost=50)
+        wait_until(lambda: console.api.get("/api/cost", params=SETTINGS).json()["downlinks"] == 3)
+        assert "<dt>Time</dt>" in console.api.get("/new-order?kind=samples").text
         for devices in "cow-*", "farm/cow-[[]9]":
             console.api.post("/api/orders", json=SETTINGS | {"devices": devices}).raise_for_status()
         wait_until(lambda: len(published) == 2)
