@@ -141,8 +141,10 @@ def predict_windows(model: Model, windows: EncodedWindows) -> Predictions:
     )
 
 
-def evaluate_windows(model: Model, windows: EncodedWindows) -> tuple[Evaluation, Predictions]:
-    """The scores, and the predictions that they come from."""
+def evaluate_windows(
+    model: Model, windows: EncodedWindows, compared: Model | None = None
+) -> tuple[Evaluation, Predictions]:
+    """The scores, and the predictions that they come from. Some label must be a class of `model` or of `compared`."""
     dataset = windows.dataset
     if dataset.labels is None:
         raise BitfleetError("the data has no labels to score against; name their column with --label")
@@ -155,7 +157,7 @@ def evaluate_windows(model: Model, windows: EncodedWindows) -> tuple[Evaluation,
         states, unknown = (*model.classes, model.unfamiliar_label), len(model.classes)
         true_indices, answers = np.minimum(true_indices, unknown), np.where(novelty > 1, unknown, answers)
         scores = score(np.array(list(map(str, states)))[true_indices], answers, states)
-    elif known.any():
+    elif known.any() or (compared and (indices(dataset.labels, compared.classes)[0] < len(compared.classes)).any()):
         scores = score(dataset.labels, answers, model.classes, predictions.confidences)
     else:
         labels, classes = (", ".join(map(str, names[:5])) for names in (np.unique(dataset.labels), model.classes))

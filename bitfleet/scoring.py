@@ -36,11 +36,11 @@ def evaluate(
     check_output_files({"report": report}, [model, compare, *paths])
     model, other = model_from(model), None if compare is None else model_from(compare)
     windows = _read(model, paths, note, options, labelled=True)
-    evaluation, predictions = evaluate_windows(model, windows)
+    evaluation, predictions = evaluate_windows(model, windows, other)
     if other is not None:
         with _blaming_compared():
             other_windows = _read(other, paths, quiet, options, labelled=True)
-            compared = evaluate_windows(other, other_windows)[0]
+            compared = evaluate_windows(other, other_windows, model)[0]
         evaluation = replace(evaluation, compared=compared)
         if windows.are_those_of(other_windows):
             only_this, only_compared = evaluation.correct > compared.correct, evaluation.correct < compared.correct

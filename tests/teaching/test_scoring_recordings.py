@@ -56,6 +56,16 @@ def test_evaluate_scores_the_labelled_windows_and_compares_two_models(cli, demo_
     assert bitfleet.evaluate(model, path, labels=labels, relabel="shaking=").scores.windows == 36
 
 
+def test_two_models_are_compared_on_a_class_that_only_one_has(model, taught, fleet, tmp_path):
+    path, options = fleet[0], {"labels": fleet[1], "relabel": "abduction="}
+    before = bitfleet.evaluate(model, path, compare=taught, report=tmp_path / "report.html", **options)
+    after = bitfleet.evaluate(taught, path, compare=model, **options)
+    assert before.scores.accuracy == after.compared.scores.accuracy == 0
+    assert before.only_compared_right == after.only_this_right > 20
+    with pytest.raises(bitfleet.BitfleetError, match="no label in the data"):
+        bitfleet.evaluate(model, path, compare=model, **options)
+
+
 def test_a_devices_name_matches_however_its_accents_are_stored(model, unseen, tmp_path):
     path = save(tmp_path / "one.bfr", received_from("caf\u00e9", frames_of(model, model.encode(unseen.windows[:5]))))
     span = f"cafe\u0301,{iso_time(NOON)},{iso_time(NOON + 999)},pendulum"
