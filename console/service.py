@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 
 from bitfleet._console.config import Config
@@ -21,6 +21,7 @@ from bitfleet._console.web.server import WebServer
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.link.broker import Broker, Login
 from bitfleet._edge.service import systemd
+from bitfleet._edge.service.signals import handling
 
 _TICK_S = 1.0
 _STALLED_S = 60  # systemd's watchdog is fed only while the subscriber has ticked within this time
@@ -52,10 +53,7 @@ class Console:
 
     def run(self, say: Callable[[str], object] = print) -> None:
         """Serve until `stop`. On the main thread, SIGTERM and SIGINT stop the console."""
-        with ExitStack() as stack:
-            for number in (signal.SIGTERM, signal.SIGINT) * (threading.current_thread() is threading.main_thread()):
-                stack.callback(signal.signal, number, signal.signal(number, lambda *_: self.stop()))
-            stack.enter_context(self.running())
+        with handling({signal.SIGTERM: self.stop, signal.SIGINT: self.stop}), self.running():
             if self.first_link:
                 say(f"Open this link to sign in, and keep it as you would a password: {self.first_link}")
             else:

@@ -17,7 +17,7 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from typing import Any
 
 from bitfleet._edge.errors import BitfleetError
@@ -25,6 +25,7 @@ from bitfleet._edge.link.broker import Login
 from bitfleet._edge.service import systemd
 from bitfleet._edge.service.batch_client import MAX_BATCH
 from bitfleet._edge.service.connection import Connection, Endpoint
+from bitfleet._edge.service.signals import handling
 from bitfleet._gateway.config import Config
 from bitfleet._gateway.control.controller import Controller
 from bitfleet._gateway.dispatch import Dispatcher, control_filters
@@ -413,14 +414,8 @@ class Gateway:
         with suppress(OSError):
             self._wake_writer.send(b".")
 
-    @contextmanager
-    def _signal_handlers(self) -> Iterator[None]:
-        actions = {signal.SIGTERM: self.stop, signal.SIGINT: self.stop, signal.SIGHUP: self.reload}
-        with ExitStack() as stack:
-            for number in actions if threading.current_thread() is threading.main_thread() else ():
-                previous = signal.signal(number, lambda received, _: actions[signal.Signals(received)]())
-                stack.callback(signal.signal, number, previous)
-            yield
+    def _signal_handlers(self) -> AbstractContextManager[None]:
+        return handling({signal.SIGTERM: self.stop, signal.SIGINT: self.stop, signal.SIGHUP: self.reload})
 
     @contextmanager
     def _metrics_server(self) -> Iterator[None]:

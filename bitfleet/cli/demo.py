@@ -3,8 +3,7 @@
 import math
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Annotated
 
 import typer
 
+from bitfleet._edge.service.signals import handling
 from bitfleet.cli.output import JsonFlag, console, emit, say
 
 _SECONDS = 20
@@ -75,20 +75,14 @@ def demo(
         emit(asdict(result))
 
 
-@contextmanager
-def _interrupt_once() -> Iterator[None]:
+def _interrupt_once() -> AbstractContextManager[None]:
     """Treat every stop signal as Ctrl-C, but let no second signal interrupt the clean-up."""
 
-    def interrupt(*_: object) -> None:
+    def interrupt() -> None:
         if not isinstance(sys.exception(), KeyboardInterrupt):
             raise KeyboardInterrupt
 
-    previous_handlers = {number: signal.signal(number, interrupt) for number in _STOP_SIGNALS}
-    try:
-        yield
-    finally:
-        for number, handler in previous_handlers.items():
-            signal.signal(number, handler)
+    return handling(dict.fromkeys(_STOP_SIGNALS, interrupt))
 
 
 def _ignore_stop_signals() -> None:

@@ -1,5 +1,6 @@
 """`bitfleet gateway`"""
 
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from typing import Annotated, Unpack
 import typer
 
 from bitfleet import serving
+from bitfleet._edge.service.signals import handling
 from bitfleet.cli.options import with_options
 from bitfleet.cli.output import say, start_logging
 from bitfleet.options.gateway import GatewayKeywords
@@ -46,21 +48,14 @@ def gateway(
 @contextmanager
 def _dedicated_process() -> Iterator[None]:
     """Make process-wide changes that are safe only because this process runs nothing but the gateway."""
-    import signal
-
     # numba imports SciPy to look for a BLAS, which none of the gateway's kernels uses.
     hide_scipy = "scipy" not in sys.modules
     if hide_scipy:
         sys.modules["scipy"] = None  # type: ignore[assignment]
-    # Until the event loop installs its own handlers, there are no frames to drain and no models to reload.
-    previous_handlers = {
-        signal.SIGTERM: signal.signal(signal.SIGTERM, lambda *_: sys.exit(0)),
-        signal.SIGHUP: signal.signal(signal.SIGHUP, signal.SIG_IGN),
-    }
     try:
-        yield
+        # Until the event loop installs its own handlers, there are no frames to drain and no models to reload.
+        with handling({signal.SIGTERM: sys.exit, signal.SIGHUP: lambda: None}):
+            yield
     finally:
-        for number, handler in previous_handlers.items():
-            signal.signal(number, handler)
         if hide_scipy:
             del sys.modules["scipy"]

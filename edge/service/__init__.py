@@ -1,1 +1,1 @@
-"""What the gateway and the console share as services: settings, lasting connections, the log and systemd."""
+"""What the gateway and the console share as services: settings, lasting connections, the log, signals and systemd."""

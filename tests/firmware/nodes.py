@@ -108,13 +108,12 @@ class StrictFlash:
 
     def __init__(self, cells, erased):
         self.cells, self.erased, self.writable = bytearray(cells), erased, set()
-        self.operations = self.failing = self.failure = self.erases = 0
+        self.operations = self.failing = self.failure = 0
 
     def read(self, offset, count):
         return bytes(self.cells[offset : offset + count])
 
     def erase(self, offset):
-        self.erases += 1
         units = set(range(offset, offset + PAGE_BYTES, 8))
         self.writable -= units
         self._operate(offset, bytes([self.erased]) * PAGE_BYTES)
