@@ -54,7 +54,7 @@ _DRAIN_S = 10
 _BACKPRESSURE_BYTES = 4 << 20  # with this much in the outbox, the brokers are no longer read
 _OVERFLOW_BYTES = 16 << 20  # with this much, frames from the serial ports go to the spool
 _TURN_MESSAGES = 100  # a deferred device gets a turn only while the outbox holds fewer
-_GATHER_S, _GATHER_FRAMES = 0.0005, 64  # the pause after a batch of several frames, but fewer than this
+_PAUSE_S_PER_FRAME, _MAX_PAUSE_S = 0.0002, 0.001  # after a batch of several frames
 _REFUSED = "permission"  # the spool's key for frames whose results the broker refused
 
 
@@ -214,8 +214,8 @@ class Gateway:
 
     def _let_frames_gather(self, last_batch: int) -> None:
         """Under load, pause so that the next batch is larger. A turn of the loop costs as much as ten frames do."""
-        if 1 < last_batch < _GATHER_FRAMES and not (self._is_congested() or self._outbox.has_queued):
-            time.sleep(_GATHER_S)
+        if 1 < last_batch < MAX_BATCH // 2 and not (self._is_congested() or self._outbox.has_queued):
+            time.sleep(min(last_batch * _PAUSE_S_PER_FRAME, _MAX_PAUSE_S))
 
     def _is_congested(self) -> bool:
         return any(subscription.is_congested for subscription in self._local + self._remote)
