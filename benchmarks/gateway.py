@@ -36,6 +36,7 @@ from tests.brokers import Mosquitto
 
 TOPICS = Topics()
 FRAMES, ROUNDS, FLEET = 15_000, 5, 10_000
+_SETTLE_S = 11  # for its first 10 s, bitfleet also listens for states to restore
 
 
 class RunningGateway(NamedTuple):
@@ -146,6 +147,7 @@ def speeds(benchmark: GatewayBenchmark) -> Iterator[tuple[str, ...]]:
     for name, start_gateway in gateways.items():
         cells = [name]
         with start_gateway() as running:
+            time.sleep(_SETTLE_S)
             for windows in 1, 16:
                 per_cpu_s, per_s = throughput(running, windows)
                 ratio = per_cpu_s / peer_rates.setdefault(windows, per_cpu_s)

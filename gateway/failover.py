@@ -8,6 +8,7 @@ active, the one that is listed later stands by.
 """
 
 import math
+from dataclasses import replace
 
 from bitfleet._gateway.config import Config
 from bitfleet._gateway.event_log import EventLog
@@ -52,7 +53,7 @@ class Failover:
             elif isinstance(record, DeviceRemoved):
                 self._held.pop(record.device, None)
                 self._progress.pop(record.device, None)
-        return [record._replace(duplicate=True) for record in records if isinstance(record, FrameResult)]
+        return [replace(record, duplicate=True) for record in records if isinstance(record, FrameResult)]
 
     def note_report(self, report: DeviceStatus | DeviceState, now: float, *, retained: bool) -> None:
         """Handle a partner's status or state. A retained one may be of a device that this gateway has never heard."""

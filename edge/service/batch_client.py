@@ -192,11 +192,11 @@ def _publish_header(retain: bool, topic_bytes: int, later_bytes: int) -> bytes:
 
 def _read_varint(data: bytes, start: int) -> tuple[int, int]:
     """A length, and where it ends. If it is cut off, it is 0 and ends one byte after the data."""
-    value = 0
-    for index, byte in enumerate(data[start : start + 4]):
-        value |= (byte & 127) << 7 * index
-        if byte < 128:
-            return value, start + index + 1
-    if start + 4 <= len(data):
-        raise ValueError("a length has more than four bytes")
-    return 0, len(data) + 1
+    value, at = 0, start
+    while at < len(data):
+        value, at = value | (data[at] & 127) << 7 * (at - start), at + 1
+        if data[at - 1] < 128:
+            return value, at
+        if at == start + 4:
+            raise ValueError("a length has more than four bytes")
+    return 0, at + 1

@@ -6,6 +6,7 @@ A delivery is confirmed once the broker has acknowledged all of its messages, an
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import repeat
 
 from bitfleet._gateway.outputs.messages import Message
 from bitfleet._gateway.traffic import Delivery, Uplink
@@ -44,7 +45,7 @@ class Outbox:
         pending = _PendingDelivery(delivery, len(messages), size)
         self.size += size
         self._pending.append(pending)
-        self._queued.extend([(message, pending) for message in messages])
+        self._queued.extend(zip(messages, repeat(pending)))
 
     def send(self, publish: Callable[[list[Message]], list[int]], max_in_flight: int) -> None:
         """Publish in order until `max_in_flight` messages are unacknowledged. `publish` returns the packet ids."""

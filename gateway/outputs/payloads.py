@@ -18,12 +18,12 @@ Fields: TypeAlias = dict[str, Any]
 
 
 def result_fields(result: FrameResult) -> Fields:
-    device, model, version, encoder, seq, boot, times, labels, confidences, novelties, codes = result[:11]
+    times, labels, confidences, novelties = result.times, result.labels, result.confidences, result.novelties
     fields: Fields = {
-        "device": device,
-        "model": model,
-        "seq": seq,
-        "boot": boot,
+        "device": result.device,
+        "model": result.model,
+        "seq": result.seq,
+        "boot": result.boot,
         "time": times[-1],
         "label": labels[-1],
         "confidence": confidences and confidences[-1],
@@ -37,9 +37,9 @@ def result_fields(result: FrameResult) -> Fields:
         if novelties:
             fields["novelties"] = novelties
     fields["duplicate"], fields["late"], fields["time_uncertain"] = result.duplicate, result.late, result.time_uncertain
-    fields["version"], fields["encoder"] = version, encoder
-    if codes:
-        fields["codes"] = codes
+    fields["version"], fields["encoder"] = result.version, result.encoder
+    if result.codes:
+        fields["codes"] = result.codes
     return fields
 
 

@@ -116,7 +116,7 @@ class SequenceTracker:
             return self._resume(boot, seq, digest)
         if has_restarted:
             return self._reboot(boot, seq, digest)
-        if current.fits(boot, seq, digest):
+        if (seq == current.newest + 1 and boot == current.boot) or current.fits(boot, seq, digest):
             return self._insert(current, seq, digest)
         if previous and previous.fits(boot, seq, digest):
             if self._insert(previous, seq, digest) is Order.REPEAT:

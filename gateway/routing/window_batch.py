@@ -113,9 +113,9 @@ class WindowBatches:
     def of(self, route: Route) -> WindowBatch:
         has_labels = route.frame_type[0] is _LABEL
         key = route if has_labels else route.served
-        if key not in self._batches:
-            self._batches[key] = LabelBatch(route) if has_labels else WindowBatch(route.served)
-        return self._batches[key]
+        if not (batch := self._batches.get(key)):
+            batch = self._batches[key] = LabelBatch(route) if has_labels else WindowBatch(route.served)
+        return batch
 
     def classify(self) -> None:
         for batch in self._batches.values():
