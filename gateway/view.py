@@ -55,6 +55,8 @@ class FleetChange(NamedTuple):
 
 
 def _reported_text(device: DeviceView) -> str:
+    if device.needs_cable:
+        return "needs a cable"
     battery = None if device.battery is None else f"{device.battery:g}%"
     fields = {"battery": battery, "firmware": device.firmware or None, "model": device.model_version, **device.settings}
     return ", ".join(f"{name} {value}" for name, value in fields.items() if value is not None)
@@ -70,15 +72,15 @@ class FleetView:
         self.filters = [topics.all_gateway_statuses, topics.all_statuses, topics.all_states, topics.all_results]
         self._topics, self._matches = topics, re.compile(fnmatch.translate(pattern)).match
 
-    def update(self, topic: str, payload: bytes) -> FleetChange | None:
+    def update(self, topic: str, payload: bytes) -> list[FleetChange]:
         """Apply one message. A message that no gateway could have published is ignored."""
         if parsed := self._topics.parse_device(topic):
             return self._update_device(parsed, payload)
         if (gateway_id := self._topics.parse_gateway_status(topic)) is None:
-            return None
+            return []
         previous, status = self.gateways.get(gateway_id), payload[:16].decode(errors="replace")
         self.gateways[gateway_id] = status
-        return FleetChange(gateway_id, "gateway", None, status) if status != previous else None
+        return [FleetChange(gateway_id, "gateway", None, status)] if status != previous else []
 
     def status(self, device: DeviceView) -> str:
         """A device's status. While its gateway is offline, the retained status may be out of date."""
@@ -90,26 +92,26 @@ class FleetView:
         is_unfamiliar = any(model.unfamiliar for model in device.models.values())
         return bool(device.problem or is_unfamiliar or self.status(device) != "online")
 
-    def _update_device(self, topic: DeviceTopic, payload: bytes) -> FleetChange | None:
+    def _update_device(self, topic: DeviceTopic, payload: bytes) -> list[FleetChange]:
         name = topic.device
         if not self._matches(name) or (name not in self.devices and len(self.devices) >= _MAX_DEVICES):
-            return None
+            return []
         device = self.devices.get(name) or DeviceView()
         if not payload:  # the device or its state has been removed
             if topic.kind == "status":
                 self.devices.pop(name, None)
             else:
                 device.models.pop(topic.model, None)
-            return None
+            return []
         apply = self._apply_status if topic.kind == "status" else self._apply_state_or_result
         try:
-            change = apply(device, topic, serialisation.unpack(payload))
+            changes = apply(device, topic, serialisation.unpack(payload))
         except (ValueError, TypeError, LookupError, AttributeError, OverflowError):
-            return None
+            return []
         self.devices[name] = device
-        return change
+        return changes
 
-    def _apply_status(self, device: DeviceView, topic: DeviceTopic, fields: dict[str, Any]) -> FleetChange | None:
+    def _apply_status(self, device: DeviceView, topic: DeviceTopic, fields: dict[str, Any]) -> list[FleetChange]:
         status, problem = str(fields["status"]), fields["problem"] and str(fields["problem"])
         facts, was_reported = read_facts(fields), _reported_text(device)
         changed = (status, problem) != (device.status, device.problem)
@@ -118,14 +120,14 @@ class FleetView:
         device.status, device.problem = status, problem
         device.battery, device.firmware, device.model_version = facts.battery, facts.firmware, facts.model_version
         device.settings, device.wanted, device.needs_cable = facts.settings, facts.wanted, facts.needs_cable
-        if changed:
-            return FleetChange(topic.device, "status", None, f"{status}: {problem}" if problem else status)
-        reported = _reported_text(device)
-        return FleetChange(topic.device, "report", None, reported) if reported and reported != was_reported else None
+        changes = [FleetChange(topic.device, "status", None, f"{status}: {problem}" if problem else status)] * changed
+        if (reported := _reported_text(device)) and reported != was_reported:
+            changes.append(FleetChange(topic.device, "report", None, reported))
+        return changes
 
     def _apply_state_or_result(
         self, device: DeviceView, topic: DeviceTopic, fields: dict[str, Any]
-    ) -> FleetChange | None:
+    ) -> list[FleetChange]:
         model, label, change = device.models.get(topic.model) or ModelView(), fields["label"], None
         if not isinstance(label, str | int | float):
             raise TypeError("a label must be text or a number")
@@ -141,4 +143,4 @@ class FleetView:
         if topic.kind == "class" or model.version is None:
             model.version = fields.get("version") and str(fields["version"])
         device.models[topic.model] = model
-        return change
+        return [change] if change else []

@@ -30,8 +30,7 @@ class FleetWatcher:
         with suppress(queue.Empty):
             while (remaining_s := deadline - time.monotonic()) > 0:
                 message = self._inbox.get(timeout=remaining_s)
-                if change := self.view.update(message.topic, bytes(message.payload)):
-                    changes.append(change)
+                changes += self.view.update(message.topic, bytes(message.payload))
         return changes
 
 

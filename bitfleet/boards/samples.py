@@ -9,7 +9,7 @@ import numpy as np
 from bitfleet._edge.arrays import Floats
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.inference.model import Model
-from bitfleet._edge.link.description import parse_description
+from bitfleet._edge.link.description import ChannelCounts, parse_description
 from bitfleet.boards.conversion import Conversion
 from bitfleet.data import DataOptions, ReadLog, clock, files
 from bitfleet.data.assemble import DatasetBuilder
@@ -41,7 +41,7 @@ def read_board(model: Model, paths: Iterable[str | Path], options: DataOptions, 
         )
     signal, log = model.encoder.signal, ReadLog()
     sources = _one_board(read_sources(paths, options, model, log, labelled=False, split="test"), device, log)
-    stated = _restore_counts(sources, log)
+    sources, stated = _as_measured(sources, log)
     is_whole = not any(np.any(source.values % 1 > 0) for source in sources)
     rate_hz = clock.common_rate(sources, options, 0, log) if signal.window > 1 else 0.0
     if rate_hz and all(clock.has_rate(source, signal.rate_hz) for source in sources if source.rate_hz):
@@ -62,29 +62,33 @@ def read_board(model: Model, paths: Iterable[str | Path], options: DataOptions, 
     return BoardSamples(data.windows, rate_hz, is_whole, overlap, stated, notes)
 
 
-def _restore_counts(sources: list[Source], log: ReadLog) -> Conversion | None:
-    """Undo what a device did to its samples before it sent them, and return that conversion."""
-    try:
-        firmwares = {parse_description(bytes.fromhex(board)).counts for source in sources for board in source.boards}
-    except ValueError as error:
-        raise BitfleetError(f"{sources[0].path}: its description of the board cannot be read: {error}") from None
-    if not firmwares:
+def _as_measured(sources: list[Source], log: ReadLog) -> tuple[list[Source], Conversion | None]:
+    """Undo what a device did to its samples before it sent them. That conversion is returned too."""
+    parts = [(source, *part) for source in sources if source.boards for part in source.boards.parts() if part[0]]
+    if not parts:
         for source in sources:
             if source.counts_of is not None:
                 source.values = source.values / source.counts_of.scales - source.counts_of.offsets
-        return Conversion.of_counts(sources[0].counts_of) if sources[0].counts_of else None
-    counts = firmwares.pop()
-    if firmwares or any(not source.boards or len(counts) not in (0, source.values.shape[-1]) for source in sources):
-        raise BitfleetError(
-            f"{sources[0].path}: these samples are not all from one firmware's scale and axes; fetch one device's again"
-        )
-    if not counts:
+        return sources, Conversion.of_counts(sources[0].counts_of) if sources[0].counts_of else None
+    latest = _counts_in(*max((part for part in parts if part[0] is parts[-1][0]), key=lambda part: part[2][-1])[:2])
+    kept = [source.take(rows) for source, board, rows in parts if _counts_in(source, board) == latest]
+    if sum(len(source.values) for source in kept) < sum(len(source.values) for source in sources):
+        log.notes.append("Only the windows that were fetched with the last one's scale and axes are checked")
+    if not latest:
         log.notes.append("The device takes physical values, so its program must apply any mend to those that it feeds")
-        return None
-    firmware = Conversion.of_firmware(counts)
-    for source in sources:
-        source.values = firmware.undo(source.values).astype(np.float32)
-    return firmware
+        return kept, None
+    firmware = Conversion.of_firmware(latest)
+    return [replace(source, values=firmware.undo(source.values).astype(np.float32)) for source in kept], firmware
+
+
+def _counts_in(source: Source, board: str) -> tuple[ChannelCounts, ...]:
+    try:
+        description = parse_description(bytes.fromhex(board))
+    except ValueError as error:
+        raise BitfleetError(f"{source.path}: its description of the board cannot be read: {error}") from None
+    if description.n_channels != source.values.shape[-1]:
+        raise BitfleetError(f"{source.path}: its windows do not have the board's {description.n_channels} channels")
+    return description.counts
 
 
 def _one_board(sources: list[Source], device: str | None, log: ReadLog) -> list[Source]:

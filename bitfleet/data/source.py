@@ -112,13 +112,13 @@ class Source:
     """Each row's original position in the file, if the rows have been reordered."""
     counts_of: Signal | None = None
     """The signal whose counts the file held, if the values were converted from a model's counts."""
-    boards: frozenset[str] = frozenset()
-    """If `sample` fetched the values, the description in hex of each firmware that converted some of them."""
+    boards: Categorical | None = None
+    """For fetched windows, the description in hex of the firmware that converted each."""
 
     def take(self, rows: Ints) -> "Source":
         """These rows, in this order."""
-        labels, groups, recordings = (
-            column and column.take(rows) for column in (self.labels, self.groups, self.recordings)
+        labels, groups, recordings, boards = (
+            column and column.take(rows) for column in (self.labels, self.groups, self.recordings, self.boards)
         )
         return replace(
             self,
@@ -126,6 +126,7 @@ class Source:
             labels=labels,
             groups=groups,
             recordings=recordings,
+            boards=boards,
             seconds=None if self.seconds is None else self.seconds[rows],
             breaks=None if self.breaks is None else self.breaks[rows],
             order=rows if self.order is None else self.order[rows],

@@ -27,6 +27,7 @@ def write_npz(file: IO[bytes], database: Database, device: str | None, shape: st
             listed = ", ".join(sorted(set(shapes)))
             raise BitfleetError(f"these samples differ in model, length or channels; choose a shape from {listed}")
         fields = connection.execute(select(samples.c.fields).filter_by(id=ids[-1])).scalar_one()
+        boards = []
         with archive.open("X.npy", "w", force_zip64=True) as member:
             size = len(ids), fields["window"], len(fields["channels"])
             np.lib.format.write_array_header_1_0(member, {"descr": "<f4", "fortran_order": False, "shape": size})
@@ -34,9 +35,11 @@ def write_npz(file: IO[bytes], database: Database, device: str | None, shape: st
                 part = select(samples).where(samples.c.id.in_(ids[first : first + _ROWS_AT_ONCE])).order_by(*order)
                 for row in connection.execute(part):
                     member.write(values_of(row).astype("<f4").tobytes())
+                    boards.append(row.fields.get("board", ""))
         arrays: dict[str, Any] = {"groups": devices} | {key: fields[key] for key in ("rate_hz", "hop")}
         arrays |= {"y": [label or "" for label in labels]} if any(labels) else {}
         arrays |= {"channels": fields["channels"]} if all(fields["channels"]) else {}
+        arrays |= {"board_descriptions": boards} if any(boards) else {}
         for name, values in arrays.items():
             with archive.open(f"{name}.npy", "w") as member:
                 np.lib.format.write_array(member, np.asarray(values))

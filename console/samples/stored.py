@@ -63,6 +63,7 @@ def add_sample(writes: Writes, fleet: Fleet, name: str, sample: Sample) -> None:
         "in_counts": not sample.scales,
         "scales": [payloads.number(scale, 0, 1e38) for scale in sample.scales] or [1],
         "offsets": [payloads.number(offset, -1e12) for offset in sample.offsets] or [0],
+        "board": sample.board.hex(),
     }
     device = fleet.device(name)
     writes.put(

@@ -53,9 +53,7 @@ def _fields_in_address(call: Call) -> dict[str, Any]:
         with suppress(ValueError):  # text is left as it is, for the order's own check to name
             value = float(fields[name])
             fields[name] = int(value) if value.is_integer() else value
-    if fields.get("encoder_only") == "true":
-        fields["encoder_only"] = True
-    return fields
+    return fields | {name: True for name in ("encoder_only", "renamed_channels") if fields.get(name) == "true"}
 
 
 def _give(call: Call) -> object:

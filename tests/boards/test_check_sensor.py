@@ -366,7 +366,8 @@ def test_the_mend_for_fetched_samples_replaces_the_options_that_the_firmware_was
     assert not said(bitfleet.check_sensor(model, path, **result.options), "fault")
 
 
-def test_fetched_samples_clear_a_sound_firmware_and_show_a_scale_that_saturates(model, fetched):
-    assert not said(bitfleet.check_sensor(model, fetched(MPU, TURNED)), "fault")
+def test_fetched_samples_clear_a_sound_firmware_and_show_a_scale_that_saturates(model, fetched, tmp_path):
+    before = fetched(MPU, "1,2,3,4,5,6").rename(tmp_path / "before.bfr")
+    assert not said(bitfleet.check_sensor(model, [before, fetched(MPU, TURNED)]), "fault")
     in_degrees = fetched(MPU * np.repeat([1, DEGREES], 3), TURNED)
     assert "--sensor-scale is too large" in said(bitfleet.check_sensor(model, in_degrees), "fault")

@@ -13,7 +13,10 @@ from bitfleet._console.config import Retention
 from bitfleet._console.samples import stored
 from bitfleet._console.teaching.annotations import Stretch
 from bitfleet._console.web.traces import channel_traces
-from bitfleet.data import read_for
+from bitfleet._edge.board.fit import describe
+from bitfleet._edge.board.sensors import sensors_for
+from bitfleet.boards.samples import read_board
+from bitfleet.data import DataOptions, read_for
 
 COUNTS = np.random.default_rng(0).integers(-2000, 2000, (12, 32, 3))
 
@@ -77,8 +80,10 @@ def test_an_export_is_read_with_its_units_labels_and_devices_and_no_options(serv
     console, model, hostile = serve(store=store), random_model(), "=<b>1+1"
     api = console.api
     assert "no such samples" in api.get("/api/samples/export").text
+    signal = model.encoder.signal
+    board = describe(signal, b"", sensors_for(signal, [2**-10], (), (2, 1, 3))).pack()
     for number, counts in enumerate(COUNTS):
-        console.gateway.sample(["cow", hostile][number // 6], minutes_ago(20 - number), counts, number)
+        console.gateway.sample(["cow", hostile][number // 6], minutes_ago(20 - number), counts, number, board=board)
     listed = wait_until(lambda: len(each := api.get("/api/samples").json()["samples"]) == 12 and each)[::-1]
     ids = [each["id"] for each in listed]
     assert "name what it was doing" in api.post("/api/samples/label", json={"ids": ids, "label": "Unknown"}).text
@@ -93,6 +98,8 @@ def test_an_export_is_read_with_its_units_labels_and_devices_and_no_options(serv
     assert np.array_equal(data.windows, (COUNTS[order] + 256) / 1024)
     assert list(data.labels) == [hostile] * 5 + ["walk"] * 5 + [hostile]
     assert len(set(data.groups)) == 2
+    as_measured = read_board(model, [file], DataOptions(), "cow")
+    assert np.array_equal(as_measured.windows, COUNTS[:6][..., [1, 0, 2]] + 256)
     assert bitfleet.check_sensor(model, file).findings
 
     console.gateway.sample("cow", minutes_ago(1), COUNTS[0, :16], 99)

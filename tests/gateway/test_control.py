@@ -58,8 +58,8 @@ def test_watch_and_home_assistant_show_what_a_device_reports():
     air.route([Uplink("flashed", frame, air.now, LinkInfo("mqtt")) for frame in FakeSensor(MODEL).frames("run", "run")])
     air.run(2)
     view, screen = FleetView(air.config.topics), Console(file=io.StringIO(), width=200)
-    for message in air.retained.items():
-        view.update(*message)
+    lines = [change.value for message in air.retained.items() for change in view.update(*message)]
+    assert (lines[0], lines[1][:25], lines[-1]) == ("online", "battery 87%, firmware 1.0", "needs a cable")
     screen.print(watch_table(view, air.now, 20))
     assert re.search(rf"87% +1\.0 +{version(MODEL)}.*needs a cable", screen.file.getvalue(), re.S)
     narrow = Console(file=io.StringIO(), width=80)

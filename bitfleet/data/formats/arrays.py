@@ -172,7 +172,7 @@ def read_arrays(file: DataFile, arrays: Mapping[str, Array], split: str, group: 
         recordings=archive.categorical("recording", "recordings", rows=rows),
         rate_hz=archive.number(*RATE_NAMES),
         hop=int(archive.number("hop")),
-        boards=frozenset([] if (boards := archive.get("board_descriptions")) is None else map(str, boards.ravel())),
+        boards=archive.categorical("board_descriptions", rows=rows),
     )
 
 

@@ -1,5 +1,6 @@
 """Reading the raw samples in a .bfr recording, for `train` and every other command that takes data."""
 
+from collections import deque
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
@@ -74,16 +75,17 @@ def _streams(recording: Recording, received: list[ReceivedFrame]) -> list[Source
 
 def _windows(recording: Recording, model: Model, log: ReadLog) -> list[Source]:
     """Whole windows, in the model's physical units."""
-    signal, rates = model.encoder.signal, []
+    signal, rates, boards = model.encoder.signal, [], deque[str]()
+    board_of = {item.frame: item.board.hex() for item in recording.received if item.board}
 
     def read(frame: Frame) -> Samples:
         samples, rate_hz = read_raw(frame.body)
         rates.append(rate_hz or signal.rate_hz)
         if samples.shape[1] != signal.n_channels or len(samples) % signal.window:
             raise FrameError("their samples are not whole windows of the model")
+        boards.extend([board_of.get(frame, "")] * (len(samples) // signal.window))
         return samples.reshape(-1, signal.window, signal.n_channels)
 
-    boards = {own[0].device: {item.board.hex() for item in own} - {""} for own in by_device(recording.received)}
     return [
         replace(
             _source(recording, windows.device, (windows.values + signal.offsets) * signal.scales, windows.labels),
@@ -91,7 +93,7 @@ def _windows(recording: Recording, model: Model, log: ReadLog) -> list[Source]:
             rate_hz=mode(rates),
             hop=signal.hop,
             counts_of=signal,
-            boards=frozenset(boards[windows.device]),
+            boards=Categorical.of(np.array([boards.popleft() for _ in windows.values])),
         )
         for windows in device_windows(recording, model, log.notes, read)
     ]
