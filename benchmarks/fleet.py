@@ -23,7 +23,7 @@ from bitfleet._edge.inference.model import Model
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.frames import FrameKind
 from bitfleet._edge.link.reports import REPORT_FRAMES, WHOLE_BYTES
-from bitfleet._firmware_sim.connection import Connection
+from bitfleet._firmware_sim.connection import DeviceConnection
 from bitfleet.data import read_for, read_training
 from bitfleet.demo import RECORDINGS
 
@@ -82,7 +82,7 @@ def feed_rows(model: Model) -> Iterator[list[object]]:
     """The throughput of `Device.feed`, in a device that takes downlinks, for blocks of several sizes."""
     samples = read_for(model, [RECORDINGS], labelled=False).windows[:64].reshape(-1, model.encoder.signal.n_channels)
     for size in 1, 128, len(samples):
-        device = bitfleet.Device(model, Connection("pi", lambda _: None))
+        device = bitfleet.Device(model, DeviceConnection("pi", lambda _: None))
         blocks = np.split(samples, len(samples) // size) if size > 1 else list(samples)
         seconds = best_seconds(lambda device=device, blocks=blocks: [device.feed(block) for block in blocks])
         yield [f"{size:,}", f"{len(samples) / seconds:,.0f}"]

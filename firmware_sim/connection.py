@@ -28,7 +28,7 @@ UplinkCallback = Callable[[SentFrame], object]
 
 
 @dataclass(frozen=True)
-class Connection:
+class DeviceConnection:
     """A link that goes both ways. A device that has one sends reports and takes downlinks."""
 
     name: str

@@ -17,7 +17,7 @@ from bitfleet._edge.arrays import Floats, Samples
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.link.frames import pack_frame
-from bitfleet._firmware_sim.connection import Connection, UplinkCallback
+from bitfleet._firmware_sim.connection import DeviceConnection, UplinkCallback
 from bitfleet._firmware_sim.hardware import Battery, Hardware
 from bitfleet._firmware_sim.links import PLAIN, RadioLink
 from bitfleet._firmware_sim.management import Management
@@ -51,7 +51,7 @@ class Device:
     def __init__(
         self,
         model: Model,
-        uplink: UplinkCallback | Connection,
+        uplink: UplinkCallback | DeviceConnection,
         policy: Policy | None = None,
         link: RadioLink = PLAIN,
         hardware: Hardware | None = None,
@@ -73,8 +73,8 @@ class Device:
         self._samples = SampleBuffer(model.encoder.signal.n_channels)
         self._sample_s, self._now_s = self.clock_scale / self.schedule.rate_hz, 0.0
         self._batch: list[_MeasuredWindow] = []
-        self._connection = uplink if isinstance(uplink, Connection) else None
-        send = uplink.uplink if isinstance(uplink, Connection) else uplink
+        self._connection = uplink if isinstance(uplink, DeviceConnection) else None
+        send = uplink.uplink if isinstance(uplink, DeviceConnection) else uplink
         self._radio = Radio(link, send, self.battery, self.dropped, self.clock_scale)
         if not self._connection and (folder is not None or firmware or verify):
             raise BitfleetError("folder, firmware and verify are for a device that takes downlinks; use connect(name)")

@@ -28,7 +28,7 @@ class Place(IntEnum):
 
 
 @dataclass
-class State:
+class StoredState:
     """C's `bf_state`."""
 
     image_crc: int
@@ -61,12 +61,14 @@ def _sealed(fields: bytes) -> bytes:
     return fields + zlib.crc32(fields).to_bytes(4, "little")
 
 
-def _parse(record: bytes) -> State:
+def _parse(record: bytes) -> StoredState:
     image, description, settings, phase, refusal, units, spare_crc, generation, current, spare, *counts = (
         _FIELDS.unpack_from(record)
     )
     progress = Phase(phase), Refusal(refusal), units * UNIT_BYTES, spare_crc, generation
-    return State(image, description, DeviceSettings.parse(settings), *progress, Place(current), Place(spare), *counts)
+    return StoredState(
+        image, description, DeviceSettings.parse(settings), *progress, Place(current), Place(spare), *counts
+    )
 
 
 class Journal:
@@ -75,7 +77,7 @@ class Journal:
         self._latest_at = 0
         self._is_clean = False  # whether all that follows the latest record in its page is known to be erased
 
-    def read(self) -> State | None:
+    def read(self) -> StoredState | None:
         latest, page_bytes = None, self._flash.page_bytes
         for page in 0, page_bytes:
             content = self._flash.read(page, page_bytes)
@@ -86,7 +88,7 @@ class Journal:
                         latest, self._latest_at = state, page + at
         return latest
 
-    def save(self, state: State) -> bool:
+    def save(self, state: StoredState) -> bool:
         """Raise the state's generation, and record it. If the flash fails, that becomes the state's refusal."""
         state.generation = (state.generation + 1) & 0xFFFF
         record, page_bytes = state.pack(), self._flash.page_bytes

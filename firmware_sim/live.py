@@ -23,7 +23,7 @@ from bitfleet._edge.link.device_facts import read_facts
 from bitfleet._edge.link.progress import MALFORMED
 from bitfleet._edge.link.reports import Phase
 from bitfleet._edge.link.topics import Topics
-from bitfleet._firmware_sim.connection import Connection, SentFrame
+from bitfleet._firmware_sim.connection import DeviceConnection, SentFrame
 from bitfleet._firmware_sim.device import Device
 from bitfleet._firmware_sim.firmware import can_report
 from bitfleet._firmware_sim.fleet import FleetSpec, replay_order, true_labels, window_at
@@ -160,7 +160,7 @@ class LiveFleet:
         for index in range(count):
             name = f"{name_prefix}{len(self._members) + 1:0{len(str(fleet.devices))}}"
             send = partial(self._send, name)
-            uplink = Connection(name, send) if is_two_way else send
+            uplink = DeviceConnection(name, send) if is_two_way else send
             device = Device(schedule.model, uplink, fleet.policy, link, fleet.hardware, seed=self._random)
             # Devices that take turns are spread evenly over the period. Under ALOHA that would hide the collisions.
             phase = self._random.random() if link.collides else index / count

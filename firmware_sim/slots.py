@@ -16,7 +16,7 @@ from bitfleet._edge.link.downlinks import UNIT_BYTES, Fragment, Start
 from bitfleet._edge.link.reports import Phase, Refusal
 from bitfleet._firmware_sim import journal
 from bitfleet._firmware_sim.flash import Flash
-from bitfleet._firmware_sim.journal import Journal, Place, State
+from bitfleet._firmware_sim.journal import Journal, Place, StoredState
 
 Verifier = Callable[[bytes, bytes], bool]
 """Given a device image and the signature that came with it, says whether the device may run it."""
@@ -28,7 +28,7 @@ class Slots:
     def __init__(self, flash: Flash, records: Journal, board: Description, verify: Verifier | None) -> None:
         self._flash, self._journal, self._board, self._verify = flash, records, board, verify
 
-    def write(self, state: State, command: Start | Fragment) -> None:
+    def write(self, state: StoredState, command: Start | Fragment) -> None:
         """Add a command's bytes to the free slot, and count them in `state`, which the caller must save."""
         is_start = isinstance(command, Start)
         if state.phase == Phase.TRIAL or not (is_start or state.phase == Phase.RECEIVING):
@@ -54,10 +54,10 @@ class Slots:
             raise RefusedError(Refusal.FLASH) from None
         state.received = end
 
-    def received_crc(self, state: State) -> int:
+    def received_crc(self, state: StoredState) -> int:
         return zlib.crc32(self._flash.read(self._offset(state.spare), state.received), state.length)
 
-    def load(self, state: State) -> tuple[Model, int]:
+    def load(self, state: StoredState) -> tuple[Model, int]:
         """Check the model in the current slot, and return it with its image's CRC."""
         board, data = self._board, self._flash.read(self._offset(state.current), self._board.limits.slot_bytes)
         if data.startswith(MAGIC) and board.blob_version < data[len(MAGIC)] < 128:

@@ -15,7 +15,7 @@ from bitfleet._edge.link.broker import DEFAULT_URL, Broker, connected
 from bitfleet._edge.link.downlinks import is_downlink
 from bitfleet._edge.link.envelope import DEFAULT_BAUD, Envelope, Unwrapper, wrap
 from bitfleet._edge.link.topics import DEFAULT_PREFIX, Topics
-from bitfleet._firmware_sim.connection import Connection, UplinkCallback
+from bitfleet._firmware_sim.connection import DeviceConnection, UplinkCallback
 
 _MAX_UNACKNOWLEDGED = 10_000
 _TIMEOUT_S = 10
@@ -43,9 +43,9 @@ class Transport(ABC):
         """The callback through which a `Device` only sends, under this name."""
         return lambda sent: self.send(device, sent.frame)
 
-    def connect(self, device: str) -> Connection:
+    def connect(self, device: str) -> DeviceConnection:
         """The connection through which a `Device` sends under this name, and also reports and takes downlinks."""
-        connection = Connection(device, self.uplink(device))
+        connection = DeviceConnection(device, self.uplink(device))
         self.listen({device: connection.downlinks.append})
         return connection
 

@@ -32,7 +32,7 @@ from bitfleet._edge.link.downlinks import (
 )
 from bitfleet._edge.link.reports import Phase, Refusal, Report, Sampling
 from bitfleet._firmware_sim.flash import Flash, MemoryFlash
-from bitfleet._firmware_sim.journal import Journal, Place, State
+from bitfleet._firmware_sim.journal import Journal, Place, StoredState
 from bitfleet._firmware_sim.sampler import Sampler
 from bitfleet._firmware_sim.slots import Slots, Verifier
 
@@ -80,7 +80,7 @@ class Updater:
         self._due_ms = self._trial_end_ms = now_ms
         self._part = 0  # the next of the report's parts to send
         self._wait_s = board.limits.retry_s  # before the report is repeated
-        self._state = self._journal.read() or State(0, 0, settings, generation=zlib.crc32(name.encode()) & 0xFFFF)
+        self._state = self._journal.read() or StoredState(0, 0, settings, generation=zlib.crc32(name.encode()) & 0xFFFF)
         self._recover()
         self._check_settings()
         self.open(now_ms)

@@ -44,7 +44,7 @@ from bitfleet._gateway.routing.records import RoutingRecord
 from bitfleet._gateway.routing.router import Router
 from bitfleet._gateway.spool import Spool
 from bitfleet._gateway.spool_file import BACKLOG
-from bitfleet._gateway.traffic import Delivery, Order, type_text
+from bitfleet._gateway.traffic import Delivery, FrameOrder, type_text
 
 _TICK_S = 1.0  # the period of the housekeeping
 _STALLED_S = 30  # the health check fails if the loop has not ticked for this long
@@ -270,7 +270,7 @@ class Gateway:
         publisher.flush()
         if publisher.refused:
             for uplink in publisher.refused:
-                uplink.order = uplink.order or Order.LATE  # it has been smoothed already, and must not vote again
+                uplink.order = uplink.order or FrameOrder.LATE  # it has been smoothed already, and must not vote again
             self._spool.put([(uplink, _REFUSED) for uplink in publisher.refused])
             publisher.refused.clear()
         for confirm in self._outbox.completed():

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bitfleet._edge.errors import BitfleetError
-from bitfleet._gateway.traffic import LinkInfo, Order, Uplink
+from bitfleet._gateway.traffic import FrameOrder, LinkInfo, Uplink
 
 VERSION = 1
 BACKLOG = ""  # the key of frames that wait only for the broker
@@ -70,7 +70,7 @@ class SpoolRow(NamedTuple):
 
     def uplink(self) -> Uplink:
         link = LinkInfo(self.via, self.rssi, self.snr, self.spreading_factor)
-        order, uncertain = None if self.place is None else Order(self.place), bool(self.time_uncertain)
+        order, uncertain = None if self.place is None else FrameOrder(self.place), bool(self.time_uncertain)
         return Uplink(self.device, self.payload, self.time, link, uncertain, durable=True, spooled=True, order=order)
 
 

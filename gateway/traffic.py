@@ -27,7 +27,7 @@ class SkippedError(FrameError):
     """A well-formed message that is not a frame for this gateway."""
 
 
-class Order(IntEnum):
+class FrameOrder(IntEnum):
     """A frame's position in its device's sequence. Only a NEXT frame may change a state."""
 
     NEXT = 0
@@ -92,7 +92,7 @@ class Uplink:
     durable: bool = False  # a broker or the spool holds a copy until the gateway confirms it
     redelivered: bool = False  # the broker has sent it before, to this process or an earlier one
     spooled: bool = False  # it was read from the spool
-    order: Order | None = None  # set once its sequence number has been counted
+    order: FrameOrder | None = None  # set once its sequence number has been counted
     path: ReturnPath | None = None  # None if it came over MQTT, or from the spool
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from bitfleet._edge.link.order_cost import DAY_S, Cost
+from bitfleet._edge.link.order_cost import DAY_S, OrderCost
 from bitfleet._edge.link.orders import Order, OrderKind
 from bitfleet._edge.link.progress import DeviceProgress, Progress
 from bitfleet.text.phrases import counted
@@ -32,7 +32,7 @@ class OrderReport:
     downlinks: int
     """How many have been sent for it."""
     devices: dict[str, DeviceProgress]
-    cost: Cost | None = None
+    cost: OrderCost | None = None
     """What was estimated before the order was given."""
     saved: int | None = None
     """The number of windows that were written to the output."""
@@ -66,7 +66,7 @@ def describe_counts(report: OrderReport) -> str:
     return ", ".join([usual, *(f"{count:,} {text}" for count, text in unusual if count)])
 
 
-def describe_cost(order: Order, cost: Cost) -> str:
+def describe_cost(order: Order, cost: OrderCost) -> str:
     left_out = {
         "with a low battery": cost.low_battery,
         "needing a cable": cost.needs_cable,

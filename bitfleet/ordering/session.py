@@ -12,7 +12,7 @@ from bitfleet._edge.link import serialisation
 from bitfleet._edge.link.broker import Broker, connected
 from bitfleet._edge.link.device_facts import DeviceFacts, read_facts
 from bitfleet._edge.link.orders import Order, pack_order
-from bitfleet._edge.link.progress import MALFORMED, OrderBook, Progress, Sample, read_sample
+from bitfleet._edge.link.progress import MALFORMED, FetchedSample, OrderBook, Progress, read_sample
 from bitfleet._edge.link.topics import Topics
 
 _SETTLE_S = 0.4  # the retained messages are taken to be complete once none has come for this long
@@ -27,7 +27,7 @@ class OrderSession:
         self.book = OrderBook(topics)
         self.fleet: dict[str, DeviceFacts] = {}
         self.online_gateways: set[str] = set()
-        self.samples: dict[tuple[str, int], Sample] = {}  # by device and number
+        self.samples: dict[tuple[str, int], FetchedSample] = {}  # by device and number
         self._broker, self._topics, self._client, self._inbox = broker, topics, client, inbox
 
     def settle(self) -> None:

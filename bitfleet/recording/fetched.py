@@ -8,8 +8,8 @@ from bitfleet._edge import blob
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.frames import Frame, read_raw, write_raw
-from bitfleet._edge.link.progress import Sample
-from bitfleet.recording.file import Start, as_received, create
+from bitfleet._edge.link.progress import FetchedSample
+from bitfleet.recording.file import RecordingStart, as_received, create
 from bitfleet.recording.recorder import check_names
 from bitfleet.recording.spans import checked_label
 from bitfleet.text.phrases import counted, listed
@@ -21,7 +21,9 @@ def check_output(path: str | Path, label: str | None) -> None:
         checked_label(str(label))
 
 
-def save_samples(path: str | Path, samples: Sequence[Sample], label: str | None, note: Callable[[str], None]) -> int:
+def save_samples(
+    path: str | Path, samples: Sequence[FetchedSample], label: str | None, note: Callable[[str], None]
+) -> int:
     """Write a new recording, and return how many windows it holds.
 
     A recording has one model, so it takes that of the most devices. Other devices' windows are converted to its counts.
@@ -41,12 +43,12 @@ def save_samples(path: str | Path, samples: Sequence[Sample], label: str | None,
     if not received:
         return 0
     with create(path) as file:
-        start = Start(received[0].time, "" if label is None else checked_label(str(label)))
+        start = RecordingStart(received[0].time, "" if label is None else checked_label(str(label)))
         file.add([start, *([model] if model else []), *received])
     return len(received)
 
 
-def _in_counts_of(model: Model, frame: Frame, sample: Sample) -> Frame | None:
+def _in_counts_of(model: Model, frame: Frame, sample: FetchedSample) -> Frame | None:
     """The frame as a device with this model would have sent it, or None if its windows are of another kind."""
     signal, (counts, rate_hz) = model.encoder.signal, read_raw(frame.body)
     if not sample.scales or (counts.shape, sample.channels) != ((signal.window, signal.n_channels), signal.channels):

@@ -19,7 +19,7 @@ from bitfleet._edge import blob
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.link.frames import Frame, pack_frame, parse_frame
-from bitfleet._edge.link.progress import Sample
+from bitfleet._edge.link.progress import FetchedSample
 
 SUFFIX = ".bfr"
 MAGIC = b"BFR"
@@ -43,7 +43,7 @@ class _EntryType(IntEnum):
     FETCHED_FRAME = 5
 
 
-class Start(NamedTuple):
+class RecordingStart(NamedTuple):
     """When the recorder began, in Unix seconds, and the label that it was given, if any."""
 
     time: float
@@ -66,7 +66,7 @@ class ReceivedFrame(NamedTuple):
         return self.arrival - self.frame.age_ms / 1000
 
 
-def as_received(sample: Sample) -> ReceivedFrame:
+def as_received(sample: FetchedSample) -> ReceivedFrame:
     """Raises FrameError if the sample's frame is malformed."""
     return ReceivedFrame(sample.device, sample.time, sample.time_uncertain, parse_frame(sample.frame), sample.board)
 
@@ -83,7 +83,7 @@ class Span(NamedTuple):
 @dataclass(eq=False)
 class Recording:
     path: Path
-    start: Start = field(default=Start(0.0))
+    start: RecordingStart = field(default=RecordingStart(0.0))
     received: list[ReceivedFrame] = field(default_factory=list)
     spans: list[Span] = field(default_factory=list)
     model: Model | None = None
@@ -103,7 +103,7 @@ class RecordingWriter:
     def __init__(self, file: FileIO) -> None:
         self._file, self._frames = file, 0
 
-    def add(self, items: Sequence[Start | ReceivedFrame | Span | Model]) -> None:
+    def add(self, items: Sequence[RecordingStart | ReceivedFrame | Span | Model]) -> None:
         data = memoryview(
             b"".join([MAGIC + bytes([VERSION]) if not self._file.tell() else b"", *map(_pack_entry, items)])
         )
@@ -139,7 +139,7 @@ def create(path: str | Path) -> Iterator[RecordingWriter]:
         writer.sync()
 
 
-def _pack_entry(item: Start | ReceivedFrame | Span | Model) -> bytes:
+def _pack_entry(item: RecordingStart | ReceivedFrame | Span | Model) -> bytes:
     if isinstance(item, ReceivedFrame):
         name = item.device.encode()
         body = (
@@ -150,7 +150,7 @@ def _pack_entry(item: Start | ReceivedFrame | Span | Model) -> bytes:
     elif isinstance(item, Span):
         name = item.device.encode()
         body = _SPAN.pack(_EntryType.SPAN, item.start, item.end, len(name)) + name + item.label.encode()
-    elif isinstance(item, Start):
+    elif isinstance(item, RecordingStart):
         body = _START.pack(_EntryType.START, item.time) + item.label.encode()
     else:
         body = bytes([_EntryType.MODEL]) + blob.image(item)
@@ -208,7 +208,7 @@ def _apply_entry(recording: Recording, body: bytes) -> None:
         end = _SPAN.size + size
         recording.spans.append(Span(body[_SPAN.size : end].decode(), start, stop, body[end:].decode()))
     elif body[0] == _EntryType.START:
-        recording.start = Start(_START.unpack_from(body)[1], body[_START.size :].decode())
+        recording.start = RecordingStart(_START.unpack_from(body)[1], body[_START.size :].decode())
     elif body[0] == _EntryType.MODEL:
         recording.model = blob.unpack(body[1:])
     else:

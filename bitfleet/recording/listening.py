@@ -11,7 +11,7 @@ from bitfleet._edge.errors import BitfleetError, FrameError
 from bitfleet._edge.link.broker import Broker
 from bitfleet._edge.link.device_names import MAX_NAME_BYTES, glob_matcher, is_valid_device_name
 from bitfleet._edge.link.frames import FrameKind, parse_frame
-from bitfleet._edge.link.progress import Sample, read_sample
+from bitfleet._edge.link.progress import FetchedSample, read_sample
 from bitfleet._edge.link.reports import is_report
 from bitfleet._edge.link.uploads import is_upload
 from bitfleet._edge.service.batch_client import ReceivedMessage
@@ -20,7 +20,7 @@ from bitfleet._gateway.config import Config
 from bitfleet._gateway.event_log import EventLog
 from bitfleet._gateway.inputs.device_frames import FrameSubscription
 from bitfleet._gateway.routing.sequence import SequenceTracker
-from bitfleet._gateway.traffic import Order, Uplink
+from bitfleet._gateway.traffic import FrameOrder, Uplink
 from bitfleet.recording.file import ReceivedFrame, as_received
 
 _TICK_S = 1.0
@@ -36,7 +36,7 @@ class _RecorderSubscription(FrameSubscription):
         config = Config(id=f"record-{secrets.token_hex(4)}", prefix=prefix)
         super().__init__(Endpoint(broker, "auto", config.session), config, event_log, lambda: None)
         self.filters = [*self.filters, config.topics.all_forwarded_frames, config.topics.all_samples()]
-        self.samples: list[Sample] = []
+        self.samples: list[FetchedSample] = []
 
     def on_messages(self, messages: list[ReceivedMessage]) -> None:
         super().on_messages(messages)
@@ -113,12 +113,12 @@ class Listener:
             self._event_log.incident("bad_frame", f"from {uplink.device[:MAX_NAME_BYTES]!r}: {error}")
             return None
         order = self._sequences[uplink.device].observe(frame.boot, frame.seq, frame.body, uplink.time)
-        if order is Order.REPEAT:
+        if order is FrameOrder.REPEAT:
             self._event_log.incident("duplicate", f"{uplink.device!r} sent frame {frame.seq} again")
         elif frame.kind is FrameKind.LABEL:
             self._event_log.incident("label_frame", f"{uplink.device!r} sends labels, which hold nothing to learn from")
         else:  # a late frame was delayed somewhere, so its arrival time is uncertain
-            return ReceivedFrame(uplink.device, uplink.time, uplink.time_uncertain or order is Order.LATE, frame)
+            return ReceivedFrame(uplink.device, uplink.time, uplink.time_uncertain or order is FrameOrder.LATE, frame)
         return None
 
     @property

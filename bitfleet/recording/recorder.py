@@ -18,7 +18,7 @@ from bitfleet.arguments import check_outputs, model_from
 from bitfleet.options.commands import RecordKeywords
 from bitfleet.options.keywords import select, takes_options
 from bitfleet.recording.episodes import Episode, as_csv, episodes_in
-from bitfleet.recording.file import SUFFIX, Recording, Span, Start, check_new, create, read_recording
+from bitfleet.recording.file import SUFFIX, Recording, RecordingStart, Span, check_new, create, read_recording
 from bitfleet.recording.listening import Listener
 from bitfleet.recording.spans import checked_label, read_spans
 from bitfleet.recording.windows import device_windows, unlabelled_note
@@ -80,7 +80,7 @@ def record(
         recording.start = recording.start._replace(label=label or recording.start.label)
         recording.spans, recording.model = spans or recording.spans, model or recording.model
     elif output is not None:
-        empty = Recording(Path(output), Start(time.time(), label or ""), spans=spans, model=model)
+        empty = Recording(Path(output), RecordingStart(time.time(), label or ""), spans=spans, model=model)
         recording = _record_from_broker(empty, devices, progress, notes, options)
     else:
         raise BitfleetError("name the recording to make with -o, or one to read with --from")
@@ -125,7 +125,7 @@ def check_names(output: str | Path | None, episodes: str | Path | None) -> None:
             check_new(path)
 
 
-def _preamble(recording: Recording) -> list[Start | Span | Model]:
+def _preamble(recording: Recording) -> list[RecordingStart | Span | Model]:
     return [recording.start, *([recording.model] if recording.model else []), *recording.spans]
 
 

@@ -12,7 +12,7 @@ from bitfleet._console.site import Site
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.link.device_facts import DeviceFacts, loss_share
 from bitfleet._edge.link.device_names import glob_matcher
-from bitfleet._edge.link.order_cost import Cost, estimate
+from bitfleet._edge.link.order_cost import OrderCost, estimate
 from bitfleet._edge.link.orders import OrderKind, new_order
 
 DEFAULT_WINDOWS = 10
@@ -21,7 +21,7 @@ DEFAULT_WINDOWS = 10
 @dataclass(frozen=True)
 class Draft:
     placed: Placed
-    cost: Cost
+    cost: OrderCost
 
 
 def pattern_for(name: str) -> str:

@@ -16,7 +16,7 @@ from bitfleet._console.store.tables import annotations, episodes, samples
 from bitfleet._console.store.writes import Writes
 from bitfleet._edge.arrays import Floats
 from bitfleet._edge.link.frames import FrameKind, parse_frame, read_raw
-from bitfleet._edge.link.progress import Sample
+from bitfleet._edge.link.progress import FetchedSample
 
 SHAPE_KEYS = "model", "window", "channels", "rate_hz", "in_counts"
 
@@ -43,7 +43,7 @@ LABEL = func.coalesce(
 """A sample's own label, or else that of the latest annotation on its time or on its episode."""
 
 
-def add_sample(writes: Writes, fleet: Fleet, name: str, sample: Sample) -> None:
+def add_sample(writes: Writes, fleet: Fleet, name: str, sample: FetchedSample) -> None:
     """The broker retains a sample, so it comes again at each connection. That leaves its label as it is."""
     if (frame := parse_frame(sample.frame)).kind is not FrameKind.RAW:
         raise ValueError("a sample must be a raw frame")

@@ -23,7 +23,7 @@ STARTING_SHARE = 0.8
 """A transfer starts only while its radio gateway has used less than this share of its duty cycle."""
 
 
-class Cost(NamedTuple):
+class OrderCost(NamedTuple):
     devices: int
     """Those that will be sent something."""
     downlinks: int
@@ -88,13 +88,13 @@ def expected_progress(order: Order, fleet: Mapping[str, DeviceFacts]) -> dict[st
     return expected
 
 
-def estimate(order: Order, fleet: Mapping[str, DeviceFacts], image_bytes: int = 0) -> Cost:
+def estimate(order: Order, fleet: Mapping[str, DeviceFacts], image_bytes: int = 0) -> OrderCost:
     """`fleet` has the devices that are known now, by name. `image_bytes` is the size of a rollout's device image."""
     expected = expected_progress(order, fleet)
     pending = [fleet[name] for name, progress in expected.items() if progress.state == "pending"]
     works = [_work(order, facts, facts.downlinks, image_bytes) for facts in pending if facts.downlinks]
     states = [progress.state for progress in expected.values()]
-    return Cost(
+    return OrderCost(
         len(works),
         round(sum(work.downlinks() for work in works)),
         _duration_s(order, works) / DAY_S if works else 0.0,

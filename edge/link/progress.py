@@ -77,7 +77,7 @@ def _text(value: object) -> str | None:
     return None if value is None else sys.intern(str(value))  # a whole fleet has only a few reasons
 
 
-class Sample(NamedTuple):
+class FetchedSample(NamedTuple):
     """Raw windows that a device sent for an order."""
 
     device: str
@@ -103,18 +103,18 @@ class Sample(NamedTuple):
     """The device's description, which says how its firmware converted its sensor's counts."""
 
 
-def pack_sample(sample: Sample) -> bytes:
+def pack_sample(sample: FetchedSample) -> bytes:
     return orjson.dumps(sample._asdict() | {name: getattr(sample, name).hex() for name in ("frame", "image", "board")})
 
 
-def read_sample(topics: Topics, topic: str, payload: bytes) -> Sample | None:
+def read_sample(topics: Topics, topic: str, payload: bytes) -> FetchedSample | None:
     """The sample in a message, or None if it holds none."""
     with suppress(*MALFORMED):
         if place := topics.parse_sample(topic):
             fields = serialisation.unpack(payload)
             model = _text(fields["model"]), _text(fields["version"])
             when = float(fields["time"]), bool(fields["time_uncertain"])
-            return Sample(*place, *when, *model, bytes.fromhex(fields["frame"]))._replace(
+            return FetchedSample(*place, *when, *model, bytes.fromhex(fields["frame"]))._replace(
                 channels=tuple(map(str, fields["channels"])),
                 scales=tuple(map(float, fields["scales"])),
                 offsets=tuple(map(int, fields["offsets"])),

@@ -9,7 +9,7 @@ from bitfleet._edge.link import downlinks
 from bitfleet._edge.link.downlinks import Command, Resend
 from bitfleet._edge.link.frames import Frame, FrameKind, pack_frame
 from bitfleet._edge.link.orders import Order
-from bitfleet._edge.link.progress import Sample
+from bitfleet._edge.link.progress import FetchedSample
 from bitfleet._edge.link.reports import Report, Sampling
 from bitfleet._edge.link.samples import HEADER_BYTES, raw_frames, window_bytes
 from bitfleet._edge.link.uploads import UploadFragment, UploadJoiner
@@ -65,7 +65,7 @@ class SamplesJob(Job):
         had_expired, self._has_expired = self._has_expired, now >= self._wanted.expires
         return self.devices if self._has_expired and not had_expired else ()
 
-    def take_fragment(self, uplink: Uplink, fragment: UploadFragment, now: float) -> list[Sample]:
+    def take_fragment(self, uplink: Uplink, fragment: UploadFragment, now: float) -> list[FetchedSample]:
         """The samples that a fragment completes. Raises FrameError if the whole upload is malformed."""
         attempt = self._attempts.get(name := uplink.device)
         if not (attempt and (upload := attempt.upload) and (content := upload.add(fragment, uplink.time))):
@@ -95,9 +95,9 @@ class SamplesJob(Job):
         image = self.images.find(subject.report.image_crc)
         return max_sampled_windows(image.served.model.encoder.signal, subject.board.limits) if image else 0
 
-    def _sample(self, uplink: Uplink, frame: Frame, number: int, started_at: float) -> Sample:
+    def _sample(self, uplink: Uplink, frame: Frame, number: int, started_at: float) -> FetchedSample:
         time, packed = round(started_at - frame.age_ms / 1000, 3), pack_frame(frame._replace(seq=number, age_ms=0))
-        sample = Sample(uplink.device, self.order.id, number, time, uplink.time_uncertain, None, None, packed)
+        sample = FetchedSample(uplink.device, self.order.id, number, time, uplink.time_uncertain, None, None, packed)
         for route in self.images.catalog.routes_for(uplink.device, (FrameKind.RAW, frame.id)).values():
             served, signal = route.served, route.served.model.encoder.signal
             image = b"" if number else blob.image(served.model)

@@ -21,11 +21,11 @@ from bitfleet._gateway.routing.device_table import DeviceTable
 from bitfleet._gateway.routing.records import ForwardedFrame, RoutingRecord
 from bitfleet._gateway.routing.state_batch import SHARE_S_PER_WINDOW, StateBatch
 from bitfleet._gateway.routing.window_batch import WindowBatch, WindowBatches
-from bitfleet._gateway.traffic import Order, Uplink, deferred_key, type_text
+from bitfleet._gateway.traffic import FrameOrder, Uplink, deferred_key, type_text
 
 _MAX_QUEUED_WINDOWS = 2048  # events count against a device's share only once its windows have been smoothed
 # Every frame is compared with these, and an enum's members are slow to look up.
-_NEXT, _LATE, _REPEAT = Order.NEXT, Order.LATE, Order.REPEAT
+_NEXT, _LATE, _REPEAT = FrameOrder.NEXT, FrameOrder.LATE, FrameOrder.REPEAT
 
 _Reader: TypeAlias = tuple[Route, WindowBatch, slice]  # a model that reads a frame, and where its windows are
 _DecodedFrame: TypeAlias = tuple[Uplink, Frame | FrameError, TrackedDevice, list[_Reader]]

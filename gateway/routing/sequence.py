@@ -11,7 +11,7 @@ from duplicates by their spacing, or by how many there are.
 from array import array
 from typing import NamedTuple
 
-from bitfleet._gateway.traffic import Order
+from bitfleet._gateway.traffic import FrameOrder
 
 _HISTORY = 128
 _MODULUS = 1 << 16
@@ -100,7 +100,7 @@ class SequenceTracker:
         is_recent = history and history.boot == boot and -_HISTORY < distance(seq, history.newest) <= 0
         return bool(history and is_recent and history.digests[seq % _HISTORY] > _MISSING)
 
-    def observe(self, boot: int, seq: int, body: bytes, time: float, *, redelivered: bool = False) -> Order:
+    def observe(self, boot: int, seq: int, body: bytes, time: float, *, redelivered: bool = False) -> FrameOrder:
         """Count one frame. `redelivered` means that a broker or the spool may have delivered it before."""
         digest = hash(body) & 0xFFFF | 2
         current, previous = self._current, self._previous
@@ -119,26 +119,26 @@ class SequenceTracker:
         if (seq == current.newest + 1 and boot == current.boot) or current.fits(boot, seq, digest):
             return self._insert(current, seq, digest)
         if previous and previous.fits(boot, seq, digest):
-            if self._insert(previous, seq, digest) is Order.REPEAT:
-                return Order.REPEAT
+            if self._insert(previous, seq, digest) is FrameOrder.REPEAT:
+                return FrameOrder.REPEAT
             if seq == previous.newest and (previous_advanced or boot == current.boot):
                 # The previous sequence continues, so what looked like a reboot was one stray frame.
                 self._current, self._previous = previous, None
                 self.reboots -= 1
-                return Order.NEXT
+                return FrameOrder.NEXT
             self._previous_advanced = seq == previous.newest
-            return Order.LATE
+            return FrameOrder.LATE
         if redelivered and any(
             history and history.boot == boot and distance(seq, history.newest) <= -_HISTORY
             for history in (current, previous)
         ):
             self.duplicates += 1
-            return Order.REPEAT
+            return FrameOrder.REPEAT
         if boot == current.boot and _follows(seq, current.newest):
             return self._insert(current, seq, digest)
         return self._reboot(boot, seq, digest)
 
-    def _resume(self, boot: int, seq: int, digest: int) -> Order:
+    def _resume(self, boot: int, seq: int, digest: int) -> FrameOrder:
         """Count this process's first frame. Those between the earlier process's last frame and this one were lost."""
         if (restored := self._restored) and boot == restored.boot:
             last_served = (restored.seq + restored.max_unreported) % _MODULUS
@@ -148,14 +148,14 @@ class SequenceTracker:
         elif restored:
             self.reboots += 1
         self._current = _BootHistory(boot, seq, digest)
-        return Order.NEXT
+        return FrameOrder.NEXT
 
-    def _reboot(self, boot: int, seq: int, digest: int) -> Order:
+    def _reboot(self, boot: int, seq: int, digest: int) -> FrameOrder:
         self._current, self._previous = _BootHistory(boot, seq, digest), self._current
         self.reboots += 1
-        return Order.NEXT
+        return FrameOrder.NEXT
 
-    def _insert(self, history: _BootHistory, seq: int, digest: int) -> Order:
+    def _insert(self, history: _BootHistory, seq: int, digest: int) -> FrameOrder:
         ahead, stored = distance(seq, history.newest), history.digests[seq % _HISTORY]
         if ahead > 1:
             for steps_back in range(1, min(ahead, _HISTORY)):
@@ -166,9 +166,9 @@ class SequenceTracker:
             history.newest = seq
             if history is self._current and self._previous and history.digests[(seq + 1) % _HISTORY] > _MISSING:
                 self._previous = None  # the buffer has wrapped, so no frame of the previous boot is still in transit
-            return Order.NEXT
+            return FrameOrder.NEXT
         if stored == digest:
             self.duplicates += 1
-            return Order.REPEAT
+            return FrameOrder.REPEAT
         self.lost -= stored == _MISSING
-        return Order.LATE
+        return FrameOrder.LATE

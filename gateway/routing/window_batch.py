@@ -11,9 +11,9 @@ from bitfleet._edge.link.frames import Frame, FrameKind, write_raw
 from bitfleet._gateway.routing.catalog import Route
 from bitfleet._gateway.routing.records import FrameResult
 from bitfleet._gateway.routing.served_model import ServedModel
-from bitfleet._gateway.traffic import Order, Uplink
+from bitfleet._gateway.traffic import FrameOrder, Uplink
 
-_LATE, _REPEAT, _LABEL = Order.LATE, Order.REPEAT, FrameKind.LABEL  # an enum's members are slow to look up
+_LATE, _REPEAT, _LABEL = FrameOrder.LATE, FrameOrder.REPEAT, FrameKind.LABEL  # an enum's members are slow to look up
 
 
 class WindowBatch:
@@ -47,7 +47,9 @@ class WindowBatch:
         faults = self.scores.faults
         return [0] * (rows.stop - rows.start) if faults is None else faults[rows].tolist()
 
-    def result(self, rows: slice, uplink: Uplink, frame: Frame, order: Order | None, taken_over: bool) -> FrameResult:
+    def result(
+        self, rows: slice, uplink: Uplink, frame: Frame, order: FrameOrder | None, taken_over: bool
+    ) -> FrameResult:
         served, code_bytes, repeated = self.served, self.served.model.code_bytes, order is _REPEAT
         lacks_spacing = not (served.hop_s or frame.spacing_ms) and rows.stop - rows.start > 1
         return FrameResult(

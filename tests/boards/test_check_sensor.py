@@ -19,7 +19,7 @@ from bitfleet._edge.learn.profile import fit_profile
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.frames import Frame, FrameKind, write_raw
 from bitfleet.boards.findings import Finding, Wording
-from bitfleet.recording.file import ReceivedFrame, Start, create
+from bitfleet.recording.file import ReceivedFrame, RecordingStart, create
 
 NAMES = "ax", "ay", "az", "wx", "wy", "wz"
 G, DEGREES = 9.80665, 180 / np.pi
@@ -77,7 +77,7 @@ def recorded(tmp_path):
         ]
         (path := tmp_path / "board.bfr").unlink(missing_ok=True)
         with create(path) as file:
-            file.add([Start(1.8e9, ""), *received])
+            file.add([RecordingStart(1.8e9, ""), *received])
         return path
 
     return write

@@ -21,7 +21,7 @@ from bitfleet._console.upkeep import Upkeep
 from bitfleet._console.web import queries
 from bitfleet._edge.link.frames import Frame, FrameKind, pack_frame, write_raw
 from bitfleet._edge.link.orders import pack_order
-from bitfleet._edge.link.progress import ProgressPage, Sample, pack_page, pack_sample
+from bitfleet._edge.link.progress import FetchedSample, ProgressPage, pack_page, pack_sample
 from bitfleet._edge.link.topics import Topics
 
 DAY, HOUR = 86_400, 3600
@@ -92,7 +92,7 @@ class FakeGateway:
         """`counts` are shaped (samples, channels). A channel's value is (count + 256) / 1024."""
         frame, width = pack_frame(Frame(FrameKind.RAW, 1, 0, write_raw(np.asarray(counts), 50))), len(counts[0])
         signal = [f"c{index}" for index in range(width)], [2**-10] * width, [256] * width, len(counts)
-        sample = Sample(device, order, number, time, False, "m", VERSION, frame, *signal)._replace(**fields)
+        sample = FetchedSample(device, order, number, time, False, "m", VERSION, frame, *signal)._replace(**fields)
         self.publish(self.topics.sample(device, order, number), pack_sample(sample))
 
     def episode(self, device, start, like, count=20, step=60):

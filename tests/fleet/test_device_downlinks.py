@@ -26,7 +26,7 @@ from bitfleet._edge.link.envelope import Unwrapper, wrap
 from bitfleet._edge.link.frames import parse_frame
 from bitfleet._edge.link.reports import Phase, Refusal, ReportJoiner, is_report
 from bitfleet._edge.link.uploads import UploadJoiner, is_upload, parse_upload
-from bitfleet._firmware_sim.connection import Connection
+from bitfleet._firmware_sim.connection import DeviceConnection
 from bitfleet._firmware_sim.firmware import report_load
 from bitfleet.launch import running_gateway
 
@@ -79,7 +79,7 @@ class Rig:
     """A device that is wired straight to a peer."""
 
     def __init__(self, model, peer, policy=None, link="plain", **options):
-        self.peer, self.sent, self.connection = peer, [], Connection("cow/7", self._uplink)
+        self.peer, self.sent, self.connection = peer, [], DeviceConnection("cow/7", self._uplink)
         self.device = bitfleet.Device(model, self.connection, policy, bitfleet.LINKS[link], EXACT, **options)
         self.samples = np.empty((0, 3))
 

@@ -11,7 +11,7 @@ from bitfleet._edge.errors import BitfleetError
 from bitfleet._gateway.event_log import EventLog
 from bitfleet._gateway.spool import Spool
 from bitfleet._gateway.spool_file import BACKLOG, SpoolFile
-from bitfleet._gateway.traffic import LinkInfo, Order, Uplink
+from bitfleet._gateway.traffic import FrameOrder, LinkInfo, Uplink
 
 FIXTURE = Path(__file__).parent.parent / "fixtures" / "v1.spool"
 FIXTURE_CONTENTS = [
@@ -22,13 +22,18 @@ FIXTURE_CONTENTS = [
             bytes.fromhex("81cdab070001"),
             1_700_000_001.5,
             LinkInfo("chirpstack", -97.0, 7.5, 9),
-            order=Order.NEXT,
+            order=FrameOrder.NEXT,
         ),
         "bits abcd",
     ),
     (
         Uplink(
-            "pump-1", bytes.fromhex("803412010000000000"), 1_700_000_002.0, LinkInfo("mqtt"), True, order=Order.LATE
+            "pump-1",
+            bytes.fromhex("803412010000000000"),
+            1_700_000_002.0,
+            LinkInfo("mqtt"),
+            True,
+            order=FrameOrder.LATE,
         ),
         "permission",
     ),

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import bitfleet
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.frames import Frame, FrameKind
-from bitfleet.recording.file import ReceivedFrame, Start, create
+from bitfleet.recording.file import ReceivedFrame, RecordingStart, create
 
 NOON = 1_800_014_400.0
 """2027-01-15 12:00:00 UTC."""
@@ -26,7 +26,7 @@ def received_from(device, frames, every_s=10.0, uncertain=()):
 
 def save(path, received, label="", started=NOON):
     with create(path) as file:
-        file.add([Start(started, label), *received])
+        file.add([RecordingStart(started, label), *received])
     return path
 
 

@@ -8,7 +8,7 @@ from recordings import NOON, frames_of, received_from, save
 
 import bitfleet
 from bitfleet._edge.link.frames import Frame, FrameKind, write_raw
-from bitfleet.recording.file import Recording, Span, Start, read_recording
+from bitfleet.recording.file import Recording, RecordingStart, Span, read_recording
 from bitfleet.recording.spans import read_spans
 from bitfleet.recording.windows import device_windows
 
@@ -31,7 +31,7 @@ def labels(received, *spans, label="", started=NOON):
     spans = [Span(device, NOON + start, NOON + end, name) for device, start, end, name in spans]
     return "".join(
         text or "."
-        for text in device_windows(Recording("r", Start(started, label), received, spans), MODEL, [])[0].labels
+        for text in device_windows(Recording("r", RecordingStart(started, label), received, spans), MODEL, [])[0].labels
     )
 
 
