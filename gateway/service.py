@@ -214,7 +214,11 @@ class Gateway:
 
     def _let_frames_gather(self, last_batch: int) -> None:
         """Under load, pause so that the next batch is larger. A turn of the loop costs as much as ten frames do."""
-        if 1 < last_batch < MAX_BATCH // 2 and not (self._is_congested() or self._outbox.has_queued):
+        if last_batch >= MAX_BATCH // 2:
+            return
+        if len(self._outbox.in_flight) >= MAX_BATCH:  # the broker has more work than it can do during the pause
+            time.sleep(_MAX_PAUSE_S)
+        elif last_batch > 1 and not (self._is_congested() or self._outbox.has_queued):
             time.sleep(min(last_batch * _PAUSE_S_PER_FRAME, _MAX_PAUSE_S))
 
     def _is_congested(self) -> bool:
