@@ -1,5 +1,7 @@
 """The command line. Each command imports its library only when it runs, so `--help` is quick."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -72,4 +74,7 @@ for _panel, _names in COMMANDS.items():
 
 
 def main() -> None:
+    # Collecting numba's objects, as it is imported and again at exit, would take a third of a short command's time.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     app(sys.argv[1:], prog_name="bitfleet")
