@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Unpack
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from bitfleet._edge.arrays import Floats
 from bitfleet._edge.evaluation.channel_check import ChannelFault, channel_faults
@@ -67,7 +68,8 @@ def check_sensor(
     samples = read_board(model, paths_from(recording), DataOptions.of(options), options.get("device"))
     for line in samples.notes:
         note(line)
-    return check_samples(model, samples, options)
+    with threadpool_limits(1):  # the products are small, so more threads would mostly wait for each other
+        return check_samples(model, samples, options)
 
 
 def check_samples(model: Model, samples: BoardSamples, given: BoardKeywords) -> SensorCheck:
