@@ -3,6 +3,7 @@
 Only one thread may use it at a time. A failure raises `sqlite3.Error` or `OSError`, and a later call may succeed.
 """
 
+import json
 import sqlite3
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -155,15 +156,17 @@ class SpoolFile:
         return database
 
     def _delete(self, database: sqlite3.Connection, ids: Collection[int]) -> None:
-        for row_id in ids:
-            for (size,) in database.execute("DELETE FROM frames WHERE id = ? RETURNING size", (row_id,)).fetchall():
-                self.frames -= 1
-                self.bytes -= size
+        those, listed = "FROM frames WHERE id IN (SELECT value FROM json_each(?))", [json.dumps(list(ids))]
+        frames, size = database.execute(f"SELECT count(*), coalesce(sum(size), 0) {those}", listed).fetchone()
+        database.execute(f"DELETE {those}", listed)
+        self.frames -= frames
+        self.bytes -= size
 
     def _evict(self, database: sqlite3.Connection) -> Eviction:
         """Free a twentieth of the spool by dropping the oldest frames of the larger group, backlog or waiting.
 
-        If one device holds over a quarter of that group, only its frames are dropped.
+        If one device holds over a quarter of that group, only its frames are dropped. Each call reads the whole file,
+        so one that is far over its limit frees an eighth of the excess.
         """
         is_backlog, group_size = database.execute(
             "SELECT waits_for = ?, sum(size) FROM frames GROUP BY 1 ORDER BY 2 DESC", (BACKLOG,)
@@ -173,12 +176,12 @@ class SpoolFile:
             f"SELECT device, sum(size) {from_group} GROUP BY 1 ORDER BY 2 DESC LIMIT 1", (BACKLOG, is_backlog)
         ).fetchone()
         dominant_device = device if device_size > group_size / 4 else None
-        ids, freed = [], 0
+        ids, freed, wanted = [], 0, max(self._limit_bytes / 20, (self.bytes - self._limit_bytes) / 8)
         query = f"SELECT id, size {from_group} AND device = coalesce(?, device) ORDER BY id"
         for row_id, size in database.execute(query, (BACKLOG, is_backlog, dominant_device)):
             ids.append(row_id)
             freed += size
-            if freed >= self._limit_bytes / 20:
+            if freed >= wanted:
                 break
         self._delete(database, ids)
         return Eviction(len(ids), dominant_device)

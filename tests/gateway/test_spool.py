@@ -10,7 +10,7 @@ import pytest
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._gateway.event_log import EventLog
 from bitfleet._gateway.spool import Spool
-from bitfleet._gateway.spool_file import BACKLOG, SpoolFile
+from bitfleet._gateway.spool_file import BACKLOG, SpoolFile, SpoolRow
 from bitfleet._gateway.traffic import FrameOrder, LinkInfo, Uplink
 
 FIXTURE = Path(__file__).parent.parent / "fixtures" / "v1.spool"
@@ -169,3 +169,12 @@ def test_frames_come_out_once_and_in_order_while_writes_fail_at_random(open_spoo
         if rng.random() < 0.3:
             spool.writer.flush()
     assert served + times(spool.take(1000)) == list(range(count))
+
+
+def test_a_write_far_past_the_limit_is_trimmed_in_few_passes_and_keeps_the_newest(tmp_path):
+    rows = [SpoolRow.of(1 + n, key, uplink) for n, (uplink, key) in enumerate(entries("a", range(7000)))]
+    with closing(SpoolFile(tmp_path / "s.spool", 10_000)) as file:
+        evictions = file.write(rows, [], [])
+        assert len(evictions) < 60
+        assert 9000 < file.bytes <= 10_000
+        assert list(file.rows(BACKLOG, range(7001))) == rows[sum(each.frames for each in evictions) :]
