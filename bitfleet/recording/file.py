@@ -6,6 +6,7 @@ docs/recording.md specifies the format.
 import math
 import os
 import struct
+import sys
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -194,7 +195,7 @@ def _read_frame(body: bytes) -> ReceivedFrame:
     if not 0 <= arrival < math.inf:
         raise ValueError(f"{arrival} is not a valid time")
     end = _FRAME.size + size
-    return ReceivedFrame(body[_FRAME.size : end].decode(), arrival, uncertain, parse_frame(body[end:]))
+    return ReceivedFrame(sys.intern(body[_FRAME.size : end].decode()), arrival, uncertain, parse_frame(body[end:]))
 
 
 def _apply_entry(recording: Recording, body: bytes) -> None:

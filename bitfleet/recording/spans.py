@@ -234,25 +234,24 @@ def labels_of(
 ) -> Array:
     """A label, or "", for each of one device's windows or samples, which run from `starts` to `ends`.
 
-    `frame_indices` says which of the `received` frames each came in. A span labels those that lie wholly within it,
-    if their time is certain. The others get the recording's own label, unless their frame ended before the recorder
-    started or a span might have covered them.
+    `recording` has only that device's spans, and `frame_indices` says which of the `received` frames each came in. A
+    span labels those that lie wholly within it, if their time is certain. The others get the recording's own label,
+    unless their frame ended before the recorder started or a span might have covered them.
     """
-    device = composed(received[0].device)
+    device, spans = received[0].device, recording.spans
     after_start = np.array([item.time >= recording.start.time for item in received])[frame_indices]
     certain = np.array([not item.time_uncertain for item in received])[frame_indices]
     names, codes, overlapped = {"": 0}, np.zeros(len(ends), np.int64), np.zeros(len(ends), np.bool_)
     order = np.argsort(ends, kind="stable")
     sorted_ends, longest = ends[order], (ends - starts).max()
-    spans = [span for span in recording.spans if span.device == EVERY_DEVICE or composed(span.device) == device]
     for span in spans:
         candidates = order[slice(*np.searchsorted(sorted_ends, [span.start, span.end + longest + 1]))]
         overlapped[candidates[starts[candidates] < span.end]] = True
         inside = candidates[(starts[candidates] >= span.start) & (ends[candidates] <= span.end) & certain[candidates]]
         code = names.setdefault(span.label, len(names))
         if len(conflicts := inside[(codes[inside] != 0) & (codes[inside] != code)]):
-            other, when = list(names)[codes[conflicts[0]]], iso_time(ends[conflicts[0]])
-            raise BitfleetError(f'the labels give {device} both "{other}" and "{span.label}" at {when}')
+            (one, other), when = sorted([list(names)[codes[conflicts[0]]], span.label]), iso_time(ends[conflicts[0]])
+            raise BitfleetError(f'the labels give {device} both "{one}" and "{other}" at {when}')
         codes[inside] = code
     codes[after_start & ~overlapped & (certain | (not spans))] = names.setdefault(recording.start.label, len(names))
     labels: Array = np.array(list(names), object)[codes]

@@ -1,8 +1,8 @@
 """Decoding a recording's frames with a model, into a code, a time and perhaps a label for each window."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -33,11 +33,16 @@ class DeviceWindows:
     """Whether the window's frame held a sample beyond the model's range."""
 
 
-def by_device(received: Iterable[ReceivedFrame]) -> list[list[ReceivedFrame]]:
-    devices: defaultdict[str, list[ReceivedFrame]] = defaultdict(list)
-    for item in received:
-        devices[item.device].append(item)
-    return [devices[name] for name in sorted(devices)]
+def by_device(recording: Recording) -> Iterator[Recording]:
+    """Each device's part of a recording: its frames, and the spans that apply to it."""
+    received, spans = defaultdict(list), defaultdict(list)
+    for item in recording.received:
+        received[item.device].append(item)
+    for span in recording.spans:
+        spans[composed(span.device)].append(span)
+    for_all = spans.pop(EVERY_DEVICE, [])
+    for name in sorted(received):
+        yield replace(recording, received=received[name], spans=for_all + spans[composed(name)])
 
 
 def device_windows(
@@ -46,9 +51,9 @@ def device_windows(
     """Each device's windows, as codes or as `read` decodes them. Frames that the model cannot read go in `notes`."""
     codec, all_windows = PayloadCodec(model), []
     left_out: Counter[str] = Counter()
-    for received in by_device(recording.received):
+    for part in by_device(recording):
         kept, values = [], []
-        for item in received:
+        for item in part.received:
             try:
                 if (item.frame.kind, item.frame.id) not in codec.digests:
                     raise FrameError(_why_unreadable(item.frame, codec))
@@ -57,7 +62,7 @@ def device_windows(
             except FrameError as error:
                 left_out[str(error)] += 1
         if kept:
-            all_windows.append(_timed_windows(recording, model, kept, values))
+            all_windows.append(_timed_windows(part, model, kept, values))
     if not all_windows:
         raise BitfleetError(f"{recording.path}: {next(iter(left_out), 'it holds no frames')}")
     notes += recording.notes

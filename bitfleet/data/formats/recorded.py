@@ -14,7 +14,7 @@ from bitfleet._edge.inference.model import Model
 from bitfleet._edge.link.frames import Frame, FrameKind, read_raw
 from bitfleet.data.options import DataOptions
 from bitfleet.data.source import Categorical, ReadLog, Source
-from bitfleet.recording.file import ReceivedFrame, Recording, read_recording
+from bitfleet.recording.file import Recording, read_recording
 from bitfleet.recording.spans import labels_of, read_spans
 from bitfleet.recording.windows import by_device, device_windows
 
@@ -34,10 +34,11 @@ def read_bfr(path: Path, options: DataOptions, log: ReadLog, model: Model | None
     log.label, log.group = log.label or "the recording", log.group or "the device"
     if others := len(recording.received) - len(raw):
         log.notes.append(f"{path}: left out {others:,} frames that hold no raw samples")
+    recording.received = raw
     try:
         if not any(item.frame.id for item in raw):
             log.notes += recording.notes
-            return [source for received in by_device(raw) for source in _streams(recording, received)]
+            return [source for part in by_device(recording) for source in _streams(part)]
     except FrameError as error:
         raise BitfleetError(f"{path}: {error}") from None
     if (model := recording.model or model) is None:
@@ -45,12 +46,12 @@ def read_bfr(path: Path, options: DataOptions, log: ReadLog, model: Model | None
             f"{path}: its samples are in a model's counts; attach the model with "
             f"`bitfleet record --from {path} --model M.bfm -o NEW.bfr`"
         )
-    return _windows(replace(recording, received=raw), model, log)
+    return _windows(recording, model, log)
 
 
-def _streams(recording: Recording, received: list[ReceivedFrame]) -> list[Source]:
+def _streams(recording: Recording) -> list[Source]:
     """One device's continuous samples, in sensor counts. A change of rate or channels starts another source."""
-    sources = []
+    sources, received = [], recording.received
     decoded = ((item, *read_raw(item.frame.body)) for item in received)
     for (_, rate_hz), run in groupby(decoded, lambda body: (body[1].shape[1], body[2])):
         run_frames, blocks, _ = map(list, zip(*run, strict=True))
@@ -86,16 +87,18 @@ def _windows(recording: Recording, model: Model, log: ReadLog) -> list[Source]:
         boards.extend([board_of.get(frame, "")] * (len(samples) // signal.window))
         return samples.reshape(-1, signal.window, signal.n_channels)
 
+    devices = device_windows(recording, model, log.notes, read)
+    usual_hz = mode(rates)
     return [
         replace(
             _source(recording, windows.device, (windows.values + signal.offsets) * signal.scales, windows.labels),
             channels=signal.channels,
-            rate_hz=mode(rates),
+            rate_hz=usual_hz,
             hop=signal.hop,
             counts_of=signal,
             boards=Categorical.of(np.array([boards.popleft() for _ in windows.values])),
         )
-        for windows in device_windows(recording, model, log.notes, read)
+        for windows in devices
     ]
 
 
