@@ -16,6 +16,7 @@ from bitfleet.data.source import ReadLog, Source
 _USUAL_CODE = re.compile(r"-99|-?9{3,}(?:\.9+)?|-127|-?3276[78]|65535|.*e\+\d+")
 _CERTAIN_CODE = re.compile(r"-9{3,}(?:\.9+)?")
 _SAMPLED_VALUES = 2**20
+_BLOCK_ROWS = 256
 # How far a value must lie from all others, as a multiple of their range.
 _USUAL_CODE_GAP, _OTHER_GAP = 2, 10
 
@@ -56,7 +57,7 @@ def _leave_out(sources: Sequence[Source], code: np.float32, text: str) -> None:
 
 def _suspects(arrays: Sequence[Floats]) -> list[tuple[int, float]]:
     """Each channel's highest and lowest value, if it is far from all the others and is a usual code or is repeated."""
-    lows, highs = (extreme.reduce([extreme.reduce(array) for array in arrays]) for extreme in (np.fmin, np.fmax))
+    lows, highs = (pick.reduce([_extremes(pick, array) for array in arrays]) for pick in (np.fmin, np.fmax))
     step = sum(array.size for array in arrays) // _SAMPLED_VALUES + 1
     sample = np.concatenate([array[::step] for array in arrays])
     low, high = _range_between(sample, lows, highs)
@@ -84,4 +85,12 @@ def _suspects(arrays: Sequence[Floats]) -> list[tuple[int, float]]:
 def _range_between(values: Floats, low: Floats, high: Floats) -> tuple[Floats, Floats]:
     """The range of the values that are strictly between `low` and `high`, along the first axis."""
     inner = np.where((values > low) & (values < high), values, np.float32(np.nan))
-    return np.fmin.reduce(inner), np.fmax.reduce(inner)
+    return _extremes(np.fmin, inner), _extremes(np.fmax, inner)
+
+
+def _extremes(pick: np.ufunc, values: Floats) -> Floats:
+    """`pick.reduce` along the first axis. NumPy is slow on short rows, so it first reduces blocks of them."""
+    if whole := len(values) // _BLOCK_ROWS * _BLOCK_ROWS:
+        blocks = values[:whole].reshape(-1, _BLOCK_ROWS, *values.shape[1:])
+        values = np.concatenate([pick.reduce(blocks), values[whole:]])
+    return np.asarray(pick.reduce(values))

@@ -1,6 +1,7 @@
 """Expanding folders, globs, zip archives and workbooks into the files that hold data."""
 
 import glob
+import os
 import re
 import zipfile
 from collections.abc import Callable, Iterable, Sequence
@@ -66,7 +67,7 @@ class DataFile:
 
 def suffix(path: PurePath) -> str:
     """The extension that identifies the format, in lower case and ignoring .gz."""
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+    return os.path.splitext(path.name.lower().removesuffix(".gz"))[1]  # noqa: PTH122 (a new Path is slow to make)
 
 
 def stem(path: PurePath) -> str:

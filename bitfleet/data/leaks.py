@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bitfleet._edge.arrays import Floats, Ints
+from bitfleet._edge.arrays import Flags, Floats, Ints
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.evaluation.dataset import Dataset
 from bitfleet.data.source import ReadLog, Source
@@ -23,7 +23,7 @@ def without_leaks(data: Dataset, source: Source, log: ReadLog) -> Dataset:
         return data
     names = data.channels or source.numbers or tuple(str(index + 1) for index in range(windows.shape[2]))
     kept = np.ones(windows.shape[2], np.bool_)
-    for channel in np.flatnonzero(np.all(windows == windows[:, :1], axis=(0, 1))).tolist():
+    for channel in np.flatnonzero(_may_leak(windows, labels)).tolist():
         finding, is_sure = _finding(windows[:, 0, channel], labels)
         if is_sure and data.channels and kept.sum() > 1:
             kept[channel] = False
@@ -37,6 +37,21 @@ def without_leaks(data: Dataset, source: Source, log: ReadLog) -> Dataset:
     if kept.all():
         return data
     return replace(data, windows=data.windows[..., kept], channels=tuple(np.array(data.channels)[kept].tolist()))
+
+
+def _may_leak(windows: Floats, labels: Ints) -> Flags:
+    """A quick test of all channels at once, which every leak passes.
+
+    A leak is steady within each window. From one to the next it mostly repeats, moves one way, or is a new integer.
+    """
+    firsts = windows[:, 0]
+    by_class, earlier, later = firsts[np.argsort(labels, kind="stable")], firsts[:-1], firsts[1:]
+    repeats = np.maximum(np.mean(earlier == later, axis=0), np.mean(by_class[:-1] == by_class[1:], axis=0))
+    is_monotonic = np.all(earlier <= later, axis=0) | np.all(earlier >= later, axis=0)
+    may_be_serial = (repeats == 0) & np.all(firsts == np.round(firsts), axis=0)
+    passes: Flags = np.all(windows[:, -1] == firsts, axis=0) & ((repeats > 0.5) | is_monotonic | may_be_serial)
+    passes[passes] = np.all(windows[..., passes] == windows[:, :1, passes], axis=(0, 1))
+    return passes
 
 
 def _finding(column: Floats, labels: Ints) -> tuple[str, bool]:

@@ -96,6 +96,7 @@ def rank(name: str, nouns: tuple[str, ...]) -> int | None:
     return None
 
 
+@cache
 def is_time(name: str) -> bool:
     """Whether a name says "timestamp" and nothing else, units aside."""
     rest = [word for word in words(name) if word not in SECONDS_IN]
@@ -106,6 +107,7 @@ def is_time(name: str) -> bool:
     )
 
 
+@cache
 def may_be_time(name: str) -> bool:
     """Whether a name fits a clock, though it may fit a temperature or a duration too."""
     rest = [word for word in words(name) if word not in SECONDS_IN]
@@ -119,6 +121,7 @@ def are_features(names: Sequence[str]) -> bool:
     return 3 * statistics > len(names)
 
 
+@cache
 def is_id(name: str) -> bool:
     """Whether an integer column with this name identifies a row or repeats its label."""
     parts = words(name)

@@ -7,7 +7,7 @@ from loggers import AXES, log, model_of, motion, notes, read, table
 
 import bitfleet
 from bitfleet._edge.errors import BitfleetError
-from bitfleet.data import DataOptions, read_for
+from bitfleet.data import DataOptions, leaks, read_for
 
 RNG = np.random.default_rng(0)
 CLASS = RNG.integers(3, size=300)
@@ -128,3 +128,17 @@ def test_an_error_code_is_named_however_many_values_its_channel_has(tmp_path, co
     with pytest.raises(BitfleetError, match=f"--missing {code},"):
         read(path)
     assert read(path, missing=(str(code),)).windows.min() > -9
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_quick_test_for_leaks_lets_every_finding_through(seed):
+    rng, rows = np.random.default_rng(seed), np.arange(300)
+    labels = [rows % 5, rows // 60, rng.integers(5, size=300)][seed % 3]
+    noisy = np.where(rng.random(300) < 0.03, 9, labels)
+    serial = rng.permutation(300) + 1000 * labels
+    columns = [noisy, labels // 2, rows, -rows / 7, rows // rng.integers(3, 9) * 7 % 101, serial, rng.normal(size=300)]
+    found = np.array([bool(leaks._finding(column, labels)[0]) for column in columns])
+    passes = leaks._may_leak(np.column_stack(columns)[:, None], labels)
+    assert found.sum() >= 3
+    assert passes[found].all()
+    assert not passes[-1]

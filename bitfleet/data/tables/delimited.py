@@ -1,6 +1,6 @@
 """Parsing delimited text into blocks of rows that keep their line numbers.
 
-`csv.Sniffer` detects the delimiter and polars parses the rows. Every cell stays text until its column has a role.
+The first lines show the layout, and polars parses the rows. Every cell stays text until its column has a role.
 """
 
 import csv
@@ -20,9 +20,10 @@ from bitfleet.data.tables.sheet import LINE, Sheet
 from bitfleet.data.vocabulary import LABELS, is_time, normalised
 from bitfleet.text.reader import CHUNK_CHARACTERS
 
+_DELIMITERS = "\t;,| "  # in order of preference, since numbers may hold commas, and dates spaces
 _HEAD_LINES = 200
 _HEAD_CELLS = 4000
-_TAIL_LINES = 10
+_TAIL_LINES, _TAIL_CHARACTERS = 10, 2**20
 _TOTAL = re.compile(r'[\s,;|"]*((?:grand )?totals?|sum|mean|average|median|min(?:imum)?|max(?:imum)?|count)\b', re.I)
 _NUMBER = re.compile(r"\s*[-+\u2212]?(?:\d+(?:[., '\xa0\u202f\u2019]\d{3})*(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?;?\s*")
 
@@ -56,22 +57,20 @@ def open_sheet(path: Path, first: str, rest: Iterator[str], options: DataOptions
 
 def _without_totals(path: Path, chunk: str, notes: list[str]) -> str:
     """Empty the rows that a spreadsheet's user adds below the data, such as "Total" and "Average"."""
-    body, *tail = chunk.rsplit("\n", _TAIL_LINES)
+    _, *tail = chunk[-_TAIL_CHARACTERS:].rsplit("\n", _TAIL_LINES)
+    original = "\n".join(tail)
     for index, line in enumerate(tail):
         if (match := _TOTAL.match(line)) and chunk.count(match[1]) == 1:
             notes.append(f'Left out the row "{match[1]}" at the end of {path}')
             tail[index] = ""
-    return "\n".join([body, *tail])
+    kept = "\n".join(tail)
+    return chunk if kept == original else chunk.removesuffix(original) + kept
 
 
 def _sniff(by_length: Sequence[str]) -> str:
     """Detect the delimiter from the line of median length, which is neither a title nor truncated."""
-    sniffer = csv.Sniffer()
-    sniffer.preferred = ["\t", ";", ",", "|", " "]  # numbers may hold commas, and dates spaces
-    try:
-        return sniffer.sniff(re.sub(r"\"[^\"]*\"|'", "", by_length[len(by_length) // 2]), "\t;,| ").delimiter
-    except csv.Error:
-        return ","  # one column
+    line = re.sub(r"\"[^\"]*\"|'", "", by_length[len(by_length) // 2])
+    return next((delimiter for delimiter in _DELIMITERS if delimiter in line), ",")
 
 
 def _strip_padding(text: str, delimiter: str) -> str:
