@@ -4,11 +4,12 @@ import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from types import SimpleNamespace
+from types import NoneType, SimpleNamespace
 from typing import TextIO
 
 _FORMULA = re.compile(r"'*(?:\s*[=+\-@]|[\t\r])")
 _NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?")
+_HARMLESS = {int, float, bool, NoneType}
 
 
 def escape_cell(value: object) -> str:
@@ -28,7 +29,7 @@ def csv_lines(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterat
     # The writer quotes a carriage return, which would start a row in a spreadsheet, only if its own lines end in one.
     writer = csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n")
     for row in chain([header], rows):
-        writer.writerow("" if cell is None else escape_cell(cell) for cell in row)
+        writer.writerow([cell if type(cell) in _HARMLESS else escape_cell(cell) for cell in row])
         yield lines.pop().removesuffix("\r\n") + "\n"
 
 

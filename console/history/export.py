@@ -90,8 +90,9 @@ class Export:
         history = self._history
         for device, model, series in self._series:
             for part in history.windows(series, self._start, self._end):
-                for values, counted in zip(part, stored.counted_labels(part).tolist(), strict=True):
-                    window = dict(zip(part.dtype.fields or (), values.item(), strict=True))
+                fields = part.dtype.names or ()
+                for values, counted in zip(part.tolist(), stored.counted_labels(part).tolist(), strict=True):
+                    window = dict(zip(fields, values, strict=True))
                     if (time := window["time_ms"] / 1000) < self._start:
                         continue
                     yield Window(
