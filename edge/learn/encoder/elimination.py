@@ -39,7 +39,7 @@ def rank(inputs: Floats, labels: Ints, prices: Prices, candidates: Flags, fixed:
         users = needs[:, alive]
         is_free = users[:, is_fixed[alive]].any(axis=1)
         price = prices.feature + (prices.work * ~is_free / np.maximum(users.sum(axis=1), 1)) @ users
-        worth = _worth(rows[:, alive], gram[np.ix_(alive, alive)], targets, is_class) / price
+        worth = _worth(rows[:, alive], gram.take(alive, 0).take(alive, 1), targets, is_class) / price
         worst_first = alive[np.argsort(np.where(is_fixed[alive], np.inf, worth), kind="stable")]
         count = max(1, int(n_left * (0.25 if n_left > _FEW else 0.1)))
         dropped.append(worst_first[:count])
@@ -51,7 +51,8 @@ def rank(inputs: Floats, labels: Ints, prices: Prices, candidates: Flags, fixed:
 def _worth(rows: Floats, gram: Floats, targets: Floats, is_class: Flags) -> Floats:
     """How much the squared hinge loss would grow without each feature, as in optimal brain surgeon."""
     gram[np.diag_indices_from(gram)] += _RIDGE * len(gram) + 1e-4 * gram.diagonal().max()
-    factor, relaxed = cho_factor(gram, overwrite_a=True, check_finite=False), targets
+    # The matrix is symmetric, and its transpose is in the order that LAPACK can overwrite.
+    factor, relaxed = cho_factor(gram.T, overwrite_a=True, check_finite=False), targets
     for _ in range(_HINGE_STEPS):  # a row that is beyond its margin takes its own output as its target
         outputs = rows @ cho_solve(factor, rows.T @ relaxed, check_finite=False) + relaxed.mean(axis=0)
         relaxed = np.where(is_class, np.maximum(outputs, targets), np.minimum(outputs, targets))
