@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-WITHOUT_DATA = "commands", "shapes", "reading", "gateway", "console"
+WITHOUT_DATA = "commands", "scaling", "shapes", "reading", "gateway", "console"
 WITH_DATA = "speed", "counted", "borders", "fleet"
 
 

@@ -5,7 +5,6 @@ That takes a minute or two, most of it training.
 """
 
 import json
-import subprocess
 import sys
 import tempfile
 import time
@@ -16,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import bitfleet
-from benchmarks.timing import best_seconds, print_table
+from benchmarks.timing import best_seconds, print_table, run_command
 from bitfleet._edge.arrays import Codes
 from bitfleet._edge.blob import save
 from bitfleet._edge.inference.model import Model
@@ -28,19 +27,6 @@ from bitfleet.data import read_for, read_training
 from bitfleet.demo import RECORDINGS
 
 LINK = "lora-eu868-sf7"
-
-COMMAND = """import atexit, sys, benchmarks.timing, bitfleet.cli
-atexit.register(lambda: print(benchmarks.timing.peak_mb(), file=sys.stderr))
-bitfleet.cli.main()"""
-
-
-def run_command(*arguments: object) -> tuple[str, float, float]:
-    """Run a bitfleet command, and return its output, the seconds that it took and its peak memory in MB."""
-    start = time.perf_counter()
-    process = subprocess.run(
-        [sys.executable, "-c", COMMAND, *map(str, arguments)], capture_output=True, text=True, check=True
-    )
-    return process.stdout, time.perf_counter() - start, float(process.stderr.split()[-1])
 
 
 def fleet_rows(blob: Path) -> Iterator[list[object]]:

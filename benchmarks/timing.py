@@ -1,5 +1,8 @@
 """Timing and printing, shared by the benchmarks."""
 
+import os
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -9,6 +12,9 @@ from bitfleet._edge.arrays import Array
 from bitfleet._edge.kernels import parallel
 
 _UNITS = ("s", 1), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9)
+_COMMAND = """import atexit, sys, bitfleet.cli
+atexit.register(lambda: print(open("/proc/self/status").read(), file=sys.stderr))
+bitfleet.cli.main()"""
 
 
 def best_seconds(call: Callable[..., object], *arguments: object, budget_s: float = 0.3, rounds: int = 25) -> float:
@@ -50,4 +56,17 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 def peak_mb() -> float:
     """This process's peak resident memory. `ru_maxrss` will not do, as a child process inherits its parent's."""
-    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1000
+    return _peak_mb_in(Path("/proc/self/status").read_text())
+
+
+def _peak_mb_in(status: str) -> float:
+    return int(status.rpartition("VmHWM:")[2].split()[0]) / 1000
+
+
+def run_command(*arguments: object, folder: Path | None = None) -> tuple[str, float, float]:
+    """Run a bitfleet command, and return its output, its CPU seconds and its peak memory in MB."""
+    command, before_s = [sys.executable, "-c", _COMMAND, *map(str, arguments)], sum(os.times()[2:4])
+    process = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    has_failed = process.returncode == 2 or "Traceback" in process.stderr  # other statuses are verdicts
+    assert not has_failed, process.stderr
+    return process.stdout, sum(os.times()[2:4]) - before_s, _peak_mb_in(process.stderr)
