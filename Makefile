@@ -1,6 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= $(or $(BITFLEET_DATA),../shared/data)
+TEST_MODEL := .venv/test-model/watch.bfm
+# Each test takes one core, and the extra worker fills in while another waits.
+WORKERS := $$(($$(getconf _NPROCESSORS_ONLN) + 1))
+
+# The tests start Python hundreds of times, and without cached bytecode each start compiles the package.
+unexport PYTHONDONTWRITEBYTECODE
 
 # Each program or file that the tests need, and the Debian packages that bring it.
 TOOLS := mosquitto:mosquitto mosquitto_sub:mosquitto-clients gcc:gcc g++:g++ \
@@ -10,7 +16,7 @@ TOOLS := mosquitto:mosquitto mosquitto_sub:mosquitto-clients gcc:gcc g++:g++ \
 	chromium:chromium,fonts-dejavu-core shellcheck:shellcheck openssl:openssl ip:iproute2 \
 	pg_ctlcluster:postgresql qemu-aarch64-static:qemu-user-static
 
-.PHONY: demo console test check lint bench tools
+.PHONY: demo console test test-model check lint bench tools
 
 demo: .venv/.demo
 	$(BIN)/bitfleet demo
@@ -18,12 +24,18 @@ demo: .venv/.demo
 console: .venv/.demo
 	$(BIN)/bitfleet demo --console
 
-test: lint tools
-	$(BIN)/pytest -n auto --dist worksteal
+test: .venv/.test tools
+	$(MAKE) --no-print-directory --jobs 2 lint test-model
+	BITFLEET_TEST_BLOB=$(abspath $(TEST_MODEL)) $(BIN)/pytest -n $(WORKERS) --dist worksteal
 
-# Each test takes one core, and the extra worker fills in while another waits. The long tests are collected first.
+# The long tests are collected first.
 check: .venv/.test tools
-	$(BIN)/pytest -m slow -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --maxschedchunk 1
+	$(BIN)/pytest -m slow -n $(WORKERS) --maxschedchunk 1
+
+# Training compiles most kernels. Here that takes the core that linting leaves idle, and no two workers repeat it.
+test-model: .venv/.test
+	rm -rf $(dir $(TEST_MODEL)) && mkdir $(dir $(TEST_MODEL))
+	$(BIN)/bitfleet train bitfleet/demo/watch_demo.npz -o $(TEST_MODEL)
 
 lint: .venv/.test
 	$(BIN)/ruff check .

@@ -1,12 +1,10 @@
 """Build C for a Cortex-M0+, and run it under the unicorn emulator, counting instructions and stack."""
 
-import atexit
 import subprocess
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import chdir
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +13,13 @@ import unicorn
 from elftools.elf.elffile import ELFFile
 from unicorn import arm_const
 
-from bitfleet import _firmware_sim
+from benchmarks.c_runtime import RUNTIME, STRICT, runtime_objects
 from bitfleet._edge.arrays import Array
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.link.frames import FrameKind
 from bitfleet._firmware_sim.export import export, ram_bytes
 
 M0 = ("-mcpu=cortex-m0plus", "-mthumb", "-Os", "-ffunction-sections", "-fdata-sections")
-RUNTIME = Path(_firmware_sim.__file__).parent / "c"
 RAM = 0x2000_0000
 SPARE = 0x3000_0000
 """Memory that no program is linked into, for its input and output."""
@@ -55,23 +52,14 @@ def flash_bytes(elf: Path) -> int:
         return sum(section["sh_size"] for section in stored)
 
 
-@cache
-def _compiled_runtime() -> "tempfile.TemporaryDirectory[str]":
-    """A folder of the runtime's object files, which are the same for every model."""
-    folder = tempfile.TemporaryDirectory()
-    subprocess.run(["arm-none-eabi-gcc", *M0, "-c", *map(str, RUNTIME.glob("*.c"))], cwd=folder.name, check=True)
-    atexit.register(folder.cleanup)
-    return folder
-
-
-def runtime_objects() -> list[Path]:
-    return sorted(Path(_compiled_runtime().name).iterdir())
+def m0_objects(folder: Path = RUNTIME) -> list[Path]:
+    return runtime_objects("arm-none-eabi-gcc", *M0, *STRICT, folder=folder)
 
 
 def link_model(model: Model, folder: Path, roots: Sequence[str] = CORE, **options: Any) -> Path:
     """Export a model under the name `m`, with the options of `export`, and link it."""
     export(model, folder, name="m", **options)
-    return link([*runtime_objects(), *sorted(folder.glob("m_*.c"))], folder / "m.elf", roots)
+    return link([*m0_objects(), *sorted(folder.glob("m_*.c"))], folder / "m.elf", roots)
 
 
 def link_emlearn(estimator: Any, method: str, elf: Path) -> Path:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.cortex import CORE, RUNTIME, Cortex, code_bytes, flash_bytes, link, runtime_objects
+from benchmarks.cortex import CORE, RUNTIME, Cortex, code_bytes, flash_bytes, link, m0_objects
 from benchmarks.timing import print_table
 
 # Each variable stands for the memory that a program declares for that job. The buffers that it sizes itself are extra.
@@ -54,7 +54,7 @@ class Size(NamedTuple):
 
 def _size(roots: tuple[str, ...], folder: Path) -> Size:
     (source := folder / "declarations.c").write_text(_DECLARATIONS)
-    elf = link([*runtime_objects(), source], folder / "program.elf", roots, f"-I{RUNTIME}")
+    elf = link([*m0_objects(), source], folder / "program.elf", roots, f"-I{RUNTIME}")
     sizes = Cortex(elf).sizes
     ram = sum(sizes.get(name, 0) for name in ("updater", "sampler", "node", "sender"))
     return Size(code_bytes(elf), flash_bytes(elf) - code_bytes(elf), ram)

@@ -1,4 +1,5 @@
 import fcntl
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -13,6 +14,19 @@ settings.register_profile("quick", max_examples=60, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 ROOT = Path(__file__).parent.parent
+
+# The workers keep every core busy, so more BLAS threads would only spin while they wait for each other.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+gc.set_threshold(20_000)
+
+
+def pytest_collection_modifyitems(items):
+    """Start the longest tests first, so that no worker is left with one of them at the end."""
+    items.sort(key=lambda item: item.path.name not in ("test_tutorial.py", "test_demo.py"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # otherwise each full collection visits every library and every test
 
 
 @pytest.fixture(scope="session")
@@ -48,6 +62,12 @@ def cli():
     from bitfleet.cli import app
 
     return lambda *arguments: CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture
+def few_filters(monkeypatch):
+    """Trains on windows several times as fast, for tests that are not about the accuracy of the defaults."""
+    monkeypatch.setattr("bitfleet._edge.learn.encoder.random_filters._COUNT", 40)
 
 
 @pytest.fixture(scope="session")

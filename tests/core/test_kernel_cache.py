@@ -18,7 +18,7 @@ PROGRAM = "from bitfleet._edge.caller import outer; print(outer(100), outer.stat
 
 @pytest.fixture
 def edge(tmp_path):
-    ignored = shutil.ignore_patterns("__pycache__", "demo")
+    ignored = shutil.ignore_patterns("*.nb[ic]", "demo")
     package = shutil.copytree(Path(bitfleet.__file__).parent, tmp_path / "bitfleet", ignore=ignored)
     (package / "_edge" / "callee.py").write_text(CALLEE)
     (package / "_edge" / "caller.py").write_text(CALLER)

@@ -137,6 +137,7 @@ def test_channels_are_grouped_into_sensors_by_their_names(names, groups):
     assert sensor_groups(tuple(names.split()), len(names.split()) or 6) == groups
 
 
+@pytest.mark.usefixtures("few_filters")
 def test_the_training_report_shows_which_sensor_can_be_left_out(tmp_path):
     windows, labels = tones(60, 32)
     windows = np.dstack([windows, np.random.default_rng(0).normal(size=windows.shape)])

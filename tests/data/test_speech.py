@@ -21,6 +21,7 @@ def sweeps(folder, rate_hz=16_000, pitch_hz=600, envelope=np.hanning, seed=0):
     return folder
 
 
+@pytest.mark.usefixtures("few_filters")
 def test_a_word_gets_one_prediction_with_no_option(tmp_path):
     model = bitfleet.train(sweeps(tmp_path / "known"), bits=16)
     scores = bitfleet.evaluate(model, sweeps(tmp_path / "later", 44_100, seed=1)).scores

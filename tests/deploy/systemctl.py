@@ -76,10 +76,6 @@ match sys.argv[1:]:
         sys.exit(not start(unit))
     case ["try-reload-or-restart", unit]:
         send(unit, signal.SIGHUP)
-    case ["is-active", "--quiet", unit]:
-        sys.exit(not is_active(unit))
-    case ["show", "--property", "StatusText", "--value", unit]:
-        print(Path(f"/run/{unit}.status").read_text())
     case ["daemon-reload"] | ["enable" | "reset-failed", _]:
         pass
     case unknown:

@@ -36,8 +36,17 @@ log_dest file /var/log/mosquitto/mosquitto.log
 include_dir /etc/mosquitto/conf.d
 """
 
+# install.sh asks these two questions hundreds of times, which is too often to start Python.
+_SYSTEMCTL = f"""
+case $* in
+"is-active --quiet $3") test -e "/run/$3.pid" ;;
+"show --property StatusText --value $5") cat "/run/$5.status" && echo ;;
+*) exec {sys.executable} -S {HERE}/systemctl.py "$@" ;;
+esac
+"""
+
 _STAND_INS = {
-    "systemctl": f'exec {sys.executable} -S {HERE}/systemctl.py "$@"',
+    "systemctl": _SYSTEMCTL,
     "dpkg-query": 'for name; do :; done; [ -e "/run/absent-$name" ] || printf installed',
     "apt-get": '[ "$1" = update ] || { rm "/run/absent-$3" && systemctl start "$3"; }',
     # Waiting is pointless once the broker has refused a service.

@@ -12,7 +12,7 @@ from landmarked import with_landmarks
 from models import random_model, random_samples, random_tables
 from trees import plain_scores, random_tree_model
 
-from bitfleet import _firmware_sim
+from benchmarks.c_runtime import RUNTIME, STRICT
 from bitfleet._edge.blob import image
 from bitfleet._edge.board.tables import sensor_table
 from bitfleet._edge.inference.blocks import Octaves
@@ -23,10 +23,9 @@ from bitfleet._edge.link.range_coder import Codebook
 from bitfleet._firmware_sim.export import ram_bytes
 
 HERE = Path(__file__).parent
-RUNTIME = Path(_firmware_sim.__file__).parent / "c"
 SOURCES = sorted(RUNTIME.glob("*.c"))
-STRICT = ["-Wall", "-Wextra", "-Werror"]
 SANITISED = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+CHECKED = ["-std=c99", "-pedantic", "-O1", *STRICT, *SANITISED]
 CRC_RESIDUE = 0x2144DF1C  # of any bytes that end with their own CRC
 OK, BAD_BLOB, LATER_VERSION, NEEDS_FLOATS, BAD_RAM, BAD_KIND, NO_WINDOW, OVER_LIMIT, BAD_FLASH = range(9)
 

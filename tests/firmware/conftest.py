@@ -4,9 +4,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from c_scripts import HERE, RUNTIME, SANITISED, SOURCES, STRICT, length_prefixed, run
+from c_scripts import CHECKED, HERE, RUNTIME, length_prefixed, run
 from nodes import CNode, firmware
 
+from benchmarks.c_runtime import runtime_objects
 from bitfleet._edge.blob import save
 from bitfleet._edge.inference.model import Model
 from bitfleet._firmware_sim.export import export
@@ -15,11 +16,10 @@ from bitfleet._firmware_sim.export import export
 @pytest.fixture(scope="session")
 def build(need, tmp_path_factory):
     """Links sources with the runtime for this machine, under the address and undefined-behaviour sanitisers."""
-    folder, compiler = tmp_path_factory.mktemp("c"), (need("gcc"), "-std=c99", "-O1", *STRICT, *SANITISED)
-    run(*compiler, "-c", *SOURCES, cwd=folder)
+    folder, compiler = tmp_path_factory.mktemp("c"), (need("gcc"), *CHECKED)
 
     def built(main, *arguments):
-        run(*compiler, f"-I{RUNTIME}", main, *arguments, *folder.glob("*.o"), "-o", folder / main.stem)
+        run(*compiler, f"-I{RUNTIME}", main, *arguments, *runtime_objects(*compiler), "-o", folder / main.stem)
         return folder / main.stem
 
     return built

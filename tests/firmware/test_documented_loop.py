@@ -4,9 +4,10 @@ import re
 
 import numpy as np
 import pytest
-from c_scripts import HERE, SANITISED, STRICT, python_frame, run
+from c_scripts import CHECKED, HERE, python_frame, run
 from models import random_model, random_samples
 
+from benchmarks.c_runtime import runtime_objects
 from bitfleet._edge.link.frames import FrameKind
 from bitfleet._firmware_sim.device import Device
 from bitfleet._firmware_sim.export import export
@@ -27,11 +28,11 @@ def frames_from(need, tmp_path_factory):
     """Runs a loop on WINDOWS, which last a second each. Returns each frame with its time in milliseconds."""
     folder = tmp_path_factory.mktemp("loop")
     export(MODEL, folder, name="watch")
-    compiler = need("gcc"), "-std=c99", "-pedantic", *STRICT, *SANITISED, "-I."
-    run(*compiler, "-c", *folder.glob("*_*.c"), cwd=folder)
+    compiler = need("gcc"), *CHECKED
+    linked = *folder.glob("watch_*.c"), *runtime_objects(*compiler, folder=folder)
     for name, source in LOOPS.items():
         (folder / "loop.inc").write_text(source)
-        run(*compiler, HERE / "loop_main.c", *folder.glob("*.o"), "-o", name, cwd=folder)
+        run(*compiler, "-I.", HERE / "loop_main.c", *linked, "-o", name, cwd=folder)
 
     def frames(loop, heartbeat_s=0, busy_until_ms=0):
         output = run(folder / loop, heartbeat_s, busy_until_ms, input=WINDOWS.astype("<i4").tobytes()).stdout.decode()

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from c_scripts import (
+    CHECKED,
     HERE,
     SANITISED,
     SOURCES,
@@ -24,6 +25,7 @@ from trees import random_tree_model
 from version_2 import version_2_model, with_hop
 
 import bitfleet
+from benchmarks.c_runtime import runtime_objects
 from bitfleet._edge.blob import encoder as encoder_section
 from bitfleet._edge.blob import image, load, save
 from bitfleet._edge.evaluation.dataset import Dataset
@@ -40,7 +42,9 @@ MODEL = random_model(window=8)
 
 
 def build_example(need, folder):
-    run(need("gcc"), "-std=c99", "-pedantic", *STRICT, *folder.glob("*.c"), "-o", folder / "example")
+    compiler = need("gcc"), "-std=c99", "-pedantic", *STRICT
+    sources = [path for path in folder.glob("*.c") if not path.name.startswith("bf_")]
+    run(*compiler, *sources, *runtime_objects(*compiler, folder=folder), "-o", folder / "example")
     return folder / "example"
 
 
@@ -122,6 +126,7 @@ def test_the_note_on_a_decimal_scale_with_ties_gives_a_scale_that_is_quick(tmp_p
     assert not any("64-bit" in note for note in export(MODEL, tmp_path, sensor_scale=[suggested]).notes)
 
 
+@pytest.mark.usefixtures("few_filters")
 def test_a_model_of_small_whole_counts_takes_them_without_a_scale(need, pack):
     moving = np.arange(24) % 2 == 1
     windows = np.rint(np.random.default_rng(0).uniform(-1, 1, (24, 16, 2)) * np.where(moving, 200, 1)[:, None, None])
@@ -146,7 +151,7 @@ def test_exported_layouts_run_as_python_does_and_pass_their_self_tests(need, pac
         + f"static const bf_model *const exported[] = {{{''.join(f'&m{seed}_model,' for seed in models)}}};\n"
         + f"static int (*const selftests[])(bf_device *) = {{{''.join(f'm{seed}_selftest,' for seed in models)}}};\n"
     )
-    sources = [*folder.glob("*_*.c"), HERE / "driver.c"]
+    sources = [*folder.glob("m*.c"), HERE / "driver.c", *runtime_objects(need("gcc"), *CHECKED, folder=folder)]
     run(need("gcc"), *STRICT, *SANITISED, f"-I{folder}", '-DEXPORTED="all.h"', *sources, "-o", folder / "driver")
     script.check(lambda data: run(folder / "driver", input=length_prefixed(data)).stdout)
 

@@ -14,7 +14,7 @@ from c_scripts import HERE, STRICT, run, started
 from models import random_model, random_samples
 from nodes import Firmware
 
-from benchmarks.cortex import M0, RAM, runtime_objects
+from benchmarks.cortex import M0, RAM, m0_objects
 from bitfleet._edge.blob import pack, save
 from bitfleet._edge.blob.versions import version_of
 from bitfleet._edge.inference.blocks import FeatureConfig, Octaves, Statistics
@@ -37,7 +37,7 @@ def build(need, folder):
     np.savetxt(folder / "counts.inc", COUNTS, "{%d,%d,%d},")
     layout = f"--section-start=.vectors=0,-Ttext=0x100,-Tdata={RAM:#x},--defsym=flash_area=0x30000"
     flags = *M0, *STRICT, f"-I{folder}", "-nostartfiles", f"-Wl,--gc-sections,-e,reset,-u,vectors,{layout}"
-    sources = HERE / "microbit_node.c", folder / "watch_model.c", *runtime_objects()
+    sources = HERE / "microbit_node.c", folder / "watch_model.c", *m0_objects()
     run(need("arm-none-eabi-gcc"), *flags, *sources, "-o", folder / "node.elf")
     return folder / "node.elf"
 

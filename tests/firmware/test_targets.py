@@ -14,7 +14,6 @@ from brokers import wait_until
 from c_scripts import (
     HERE,
     RUNTIME,
-    SOURCES,
     STRICT,
     Script,
     any_model,
@@ -29,7 +28,8 @@ from models import random_model, random_samples
 from sketches import build_for_uno
 from version_2 import random_filters, version_2_model, with_hop
 
-from benchmarks.cortex import M0, SPARE, Cortex, flash_bytes, link, link_model, profile
+from benchmarks.c_runtime import runtime_objects
+from benchmarks.cortex import M0, SPARE, Cortex, flash_bytes, link, link_model, m0_objects, profile
 from benchmarks.updating import UPDATING, added_sizes
 from bitfleet._edge.blob import image, load
 from bitfleet._edge.board.sensors import sensors_for
@@ -46,7 +46,9 @@ ANSWERS = SPARE + (1 << 23)
 def cortex(need, tmp_path_factory):
     need("arm-none-eabi-gcc")
     flags = *STRICT, f"-I{RUNTIME}", "-DHEAP_BYTES=1000000"
-    return Cortex(link([*SOURCES, HERE / "driver.c"], tmp_path_factory.mktemp("m0") / "driver.elf", ["drive"], *flags))
+    return Cortex(
+        link([*m0_objects(), HERE / "driver.c"], tmp_path_factory.mktemp("m0") / "driver.elf", ["drive"], *flags)
+    )
 
 
 @pytest.fixture
@@ -146,14 +148,14 @@ def test_firmware_in_qemu_sends_over_a_pty_to_the_gateway_and_labels_arrive_on_m
     np.savetxt(folder / "counts.inc", logged.counts[::20].reshape(-1, 6), "{" + "%d," * 6 + "},")
     devices = {"linked": ["-DKIND=BF_BITS"], "flashed": ["-DKIND=BF_LABEL", "-DMODEL_AT=0x2FFF1"]}
     flags = [*M0, *STRICT, f"-I{folder}"]
-    run(need("arm-none-eabi-gcc"), *flags, "-c", *folder.glob("*_*.c"), cwd=folder)
+    run(need("arm-none-eabi-gcc"), *flags, "-c", *folder.glob("m_*.c"), cwd=folder)
     flags += ["-nostartfiles", "-Wl,--gc-sections,-e,reset,-u,vectors,--section-start=.vectors=0,-Ttext=0x100"]
     master, slave = pty.openpty()
     tty.setraw(slave)
     arguments = ["--model", demo_blob, "--broker", broker.url, "--serial", os.ttyname(slave), "--metrics", "off"]
     with open(master, "wb") as uart, open(slave), running_gateway(arguments, tmp_path):  # noqa: PTH123
         for name, defines in devices.items():
-            sources, elf = [HERE / "microbit.c", *folder.glob("*.o")], tmp_path / f"{name}.elf"
+            sources, elf = [HERE / "microbit.c", *folder.glob("*.o"), *m0_objects(folder)], tmp_path / f"{name}.elf"
             run(need("arm-none-eabi-gcc"), *flags, *defines, f'-DADDRESS="{name}"', *sources, "-o", elf)
             qemu = [need("qemu-system-arm"), "-M", "microbit", "-display", "none", "-monitor", "none", "-kernel", elf]
             qemu += ["-serial", "stdio", "-device", f"loader,file={flashed}"]
@@ -171,8 +173,9 @@ def labels_in(messages):
 def test_an_avr_with_its_16_bit_int_matches_python(need, tmp_path):
     def drive(data):
         (tmp_path / "script.inc").write_text(",".join(map(str, data)))
-        flags = "-mmcu=atmega1284p", "-std=c99", "-Os", *STRICT, f"-I{RUNTIME}", f"-I{tmp_path}", "-DHEAP_BYTES=14000"
-        run(need("avr-gcc"), *flags, *SOURCES, HERE / "driver.c", "-o", tmp_path / "driver.elf")
+        compiler = need("avr-gcc"), "-mmcu=atmega1284p", "-std=c99", "-Os", *STRICT
+        flags = f"-I{RUNTIME}", f"-I{tmp_path}", "-DHEAP_BYTES=14000"
+        run(*compiler, *flags, *runtime_objects(*compiler), HERE / "driver.c", "-o", tmp_path / "driver.elf")
         sent = run(need("simavr"), "-m", "atmega1284p", "-f", "16000000", tmp_path / "driver.elf").stderr.decode()
         return bytes.fromhex("".join(re.findall(r"\x1b\[32m([0-9a-f]*)", sent)))
 

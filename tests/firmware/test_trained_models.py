@@ -20,6 +20,7 @@ from tests.training.jobs import ramps, tones
     ],
     ids=["overlapping filter banks", "filters"],
 )
+@pytest.mark.usefixtures("few_filters")
 def test_a_trained_model_is_exact_in_c_and_keeps_to_its_budget(host, need, job, options, block):
     need("arm-none-eabi-gcc")
     windows, labels = job

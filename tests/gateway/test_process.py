@@ -75,11 +75,12 @@ def test_it_starts_whatever_the_state_of_numbas_cache(broker, published, models,
     monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
     bitfleet.check_gateway(models)  # so that there is a cache
     shutil.copytree(ROOT / "bitfleet", package := tmp_path / "install" / "bitfleet")
-    for cache in list(package.rglob("__pycache__")):
-        if fault == "emptied cache":
-            for path in cache.glob("*.nb[ic]"):
-                path.write_bytes(b"")
-        else:  # root ignores permissions, so block the folder with a file of the same name
+    if fault == "emptied cache":
+        for path in (emptied := list(package.rglob("dense_tables.*.nb[ic]"))):
+            path.write_bytes(b"")
+        assert emptied
+    else:  # root ignores permissions, so block each folder with a file of the same name
+        for cache in list(package.rglob("__pycache__")):
             shutil.rmtree(cache)
             cache.touch()
     monkeypatch.chdir(package.parent)

@@ -48,6 +48,7 @@ def test_each_frame_is_saved_once_and_skipped_messages_are_reported(broker, mode
     ]
 
 
+@pytest.mark.usefixtures("few_filters")
 def test_raw_samples_train_a_first_model(broker, cli, tmp_path):
     rng = np.random.default_rng(0)
     for label, amplitude in ("calm", 20), ("rough", 2000):

@@ -104,6 +104,7 @@ def test_a_device_that_sends_changes_of_label_reports_a_fault_at_once(model, uns
 
 
 @pytest.mark.parametrize("changes", [0.0, 0.03])
+@pytest.mark.usefixtures("few_filters")
 def test_a_still_or_coarse_sensor_that_training_has_seen_is_healthy(changes):
     """With rare changes, few training windows are wholly flat, and a new one may well be."""
     moving, rng = np.rint(vibration(40, [0.5], amplitude=20)), np.random.default_rng(0)
@@ -125,6 +126,7 @@ def test_a_still_or_coarse_sensor_that_training_has_seen_is_healthy(changes):
         ({"bits": 16, "flash": 400, "no_sensor_check": True}, 0),
     ],
 )
+@pytest.mark.usefixtures("few_filters")
 def test_the_check_stays_within_every_budget_or_gives_way(options, check_bits):
     model = train_two_tones(**options)
     assert bitfleet.inspect(model).code.get("sensor check", 0) == check_bits
@@ -136,6 +138,7 @@ def test_the_check_stays_within_every_budget_or_gives_way(options, check_bits):
     assert any("no sensor check" in sentence for sentence in model.blind_spots()) == (not check_bits)
 
 
+@pytest.mark.usefixtures("few_filters")
 def test_the_check_gives_way_when_nothing_else_fits():
     with pytest.raises(bitfleet.BitfleetError, match="smallest that works") as refusal:
         train_two_tones(ram=8)

@@ -51,6 +51,7 @@ def test_little_ram_is_met_by_a_filter_bank_that_keeps_no_window():
     assert accuracy(model, tones(90, 512, seed=1)) >= 0.95
 
 
+@pytest.mark.usefixtures("few_filters")
 def test_under_a_tight_budget_channels_of_noise_are_not_read():
     windows, labels = tones(90, 64, channels=1)
     noise = np.random.default_rng(0).normal(size=(90, 64, 3))
@@ -71,6 +72,7 @@ def test_under_a_tight_budget_channels_of_noise_are_not_read():
     ],
     ids=["windows", "overlapping and counted", "table", "borders", "one class"],
 )
+@pytest.mark.usefixtures("few_filters")
 def test_an_impossible_budget_is_refused_with_the_least_that_works(job, options, option):
     with pytest.raises(BitfleetError, match=f"--{option} 20 is too small") as refusal:
         trained(job, **options, **{option: 20})
@@ -81,6 +83,7 @@ def test_an_impossible_budget_is_refused_with_the_least_that_works(job, options,
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.usefixtures("few_filters")
 def test_no_budget_is_ever_exceeded(seed):
     rng = np.random.default_rng(seed)
     window, n_channels = int(rng.integers(8, 60)), int(rng.integers(1, 4))

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from jobs import tones
 
 import bitfleet
@@ -13,6 +14,7 @@ from bitfleet.reports import sensors
 from bitfleet.reports.page import Page
 
 
+@pytest.mark.usefixtures("few_filters")
 def test_a_kept_encoder_is_not_compared_with_new_ones(tmp_path):
     windows, labels = tones(24, 16)
     options = {"labels": labels, "channels": "ax,gx"}
@@ -23,6 +25,7 @@ def test_a_kept_encoder_is_not_compared_with_new_ones(tmp_path):
     assert "Left out" not in page
 
 
+@pytest.mark.usefixtures("few_filters")
 def test_the_report_is_written_even_if_fewer_channels_do_not_fit_the_budget(tmp_path):
     windows, labels = tones(30, 32, channels=3)
     bitfleet.train(windows, labels=labels, channels="ax,ay,p", sensing="none", bits=384, report=tmp_path / "r.html")
@@ -31,6 +34,7 @@ def test_the_report_is_written_even_if_fewer_channels_do_not_fit_the_budget(tmp_
     assert "<td>ax, ay</td>" in page
 
 
+@pytest.mark.usefixtures("few_filters")
 def test_models_that_were_validated_on_different_folds_are_compared_on_the_same_windows(tmp_path, monkeypatch):
     dataset = Dataset(*tones(24, 16), channels=("ax", "gx"))
     training = fit(dataset, Options(sensing="random", bits=4))

@@ -43,6 +43,7 @@ def test_every_method_learns_with_every_sensing_and_obeys_its_budget(method, sen
         (blobs(classes=1), {}),
     ],
 )
+@pytest.mark.usefixtures("few_filters")
 def test_an_impossible_budget_is_refused_with_the_smallest_that_works(job, options):
     with pytest.raises(BitfleetError, match="too small") as refusal:
         trained(job, flash=20, **options)
@@ -53,6 +54,7 @@ def test_an_impossible_budget_is_refused_with_the_smallest_that_works(job, optio
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.usefixtures("few_filters")
 def test_the_image_never_exceeds_the_flash(seed):
     rng = np.random.default_rng(seed)
     job = blobs(60, int(rng.integers(2, 12)), int(rng.integers(1, 60)), seed) if seed % 2 else tones(45, 50 + seed)
@@ -62,6 +64,7 @@ def test_the_image_never_exceeds_the_flash(seed):
     assert model.bits <= bits
 
 
+@pytest.mark.usefixtures("few_filters")
 def test_the_same_seed_gives_the_same_bytes_on_any_number_of_cores(monkeypatch):
     packed = []
     for seed, threads in (3, 1), (3, 2), (4, 2):
