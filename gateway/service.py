@@ -201,6 +201,7 @@ class Gateway:
         for source in self._inputs:
             if source in readable:
                 self._accept(source.read())
+        self._handle_connection_changes()  # a subscription may have become ready, with nothing more to read
         if publisher.ready and has_room:
             if self._may_take():  # take more than the inputs can add, so that the backlog shrinks
                 self._route(self._spool.take(2 * MAX_BATCH * (1 + len(self._ports))), self._spool.deferred_devices)
