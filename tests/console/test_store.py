@@ -1,12 +1,16 @@
 """The schema, the settings, and what the console's process loads."""
 
+import json
+import shutil
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
+from consoles import eventually
 from sqlalchemy import inspect, text
 
 from bitfleet import BitfleetError
@@ -88,3 +92,21 @@ def test_a_mistake_in_the_settings_is_named_and_no_secret_is(tmp_path, broker, c
 def test_neither_service_loads_the_others_libraries(module, unwanted):
     loaded = subprocess.check_output([sys.executable, "-c", f"import sys, {module}; print(*sys.modules)"], text=True)
     assert not unwanted & set(loaded.split())
+
+
+def test_a_store_of_release_0_2_0_gives_the_same_answers(serve, tmp_path):
+    fixtures = Path(__file__).parents[1] / "fixtures" / "v2"
+    for name, copy in {"console.db": "store/console.db", "default.bfm": "models/collar.bfm"}.items():
+        (tmp_path / copy).parent.mkdir()
+        shutil.copy(fixtures / name, tmp_path / copy)
+    api, expected = (
+        serve("keep.days = 36500", models=tmp_path / "models").api,
+        json.loads((fixtures / "console.json").read_bytes()),
+    )
+    for path, rows in expected["answers"].items():
+        key = {"alarms": "open", "episodes": "groups"}.get(path, path.partition("?")[0])
+        answered = api.get(f"/api/{path}").json()[key]
+        assert rows, path
+        assert all(any(each.items() >= row.items() for each in answered) for row in rows), path
+    (model,) = eventually(lambda: api.get("/api/models").json()["models"])
+    assert model["candidate"]["version"] == expected["candidate"]

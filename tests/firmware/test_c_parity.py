@@ -29,6 +29,8 @@ from bitfleet._edge.inference.tables import MAX_BIAS, MAX_CELL, MAX_TABLES, Tabl
 from bitfleet._edge.inference.tree import Tree
 from bitfleet._firmware_sim.export import ram_bytes
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
 
 def with_encoder_parts(model, **parts):
     return replace(model, encoder=replace(model.encoder, **parts))
@@ -51,10 +53,25 @@ def test_generated_models_of_version_2_give_the_same_features_bits_scores_and_fr
 
 @pytest.mark.parametrize("name", ["borders", "counted", "hierarchy", "image", "landmarks", "taught", "tuned"])
 def test_a_stored_model_of_version_1_runs_as_in_python(host, name):
-    folder = Path(__file__).parent.parent / "fixtures" / "v1"
+    folder = FIXTURES / "v1"
     model = load(folder / f"{name}.bfm")
     assert (folder / f"{name}.bfm").read_bytes().startswith(image(model))
     Script().open(model).push(model.encoder.signal.quantise(np.load(folder / "windows.npy"))[0]).check(host)
+
+
+@pytest.mark.parametrize("name", ["default", "one-class", "streaming", "taught"])
+def test_a_stored_model_of_version_2_runs_as_in_python(host, name):
+    model = load(FIXTURES / f"v2/{name}.bfm")
+    Script().open(model).push(model.encoder.signal.quantise(np.load(FIXTURES / "v2/windows.npy"))[0]).check(host)
+
+
+def test_a_stored_sensor_table_maps_and_scales_a_boards_counts(host):
+    script, model = Script(), load(FIXTURES / "v2/default.bfm")
+    counts = np.random.default_rng(0).integers(-800, 800, (4, 32, 3))
+    windows = model.encoder.signal.quantise((counts * [2**-12, 0.00122, 0.00053263])[..., [1, 2, 0]] * [1, -1, 1])[0]
+    script.model = model
+    script.load((FIXTURES / "v2/slot.bin").read_bytes(), channels=3)
+    script.call("O", ram_bytes(model), status=OK).push(counts, windows).check(host)
 
 
 def test_every_test_window_of_the_demo_data_matches_python(host, demo_blob, demo_data):
