@@ -2,8 +2,8 @@
 
 import struct
 from collections.abc import Sequence
-from importlib.metadata import version
 
+from bitfleet import __version__
 from bitfleet._edge.blob.container import CRC_BYTES, VERSION
 from bitfleet._edge.board.sensors import Sensor, scaling
 from bitfleet._edge.cost.ram import ram_bytes
@@ -16,7 +16,6 @@ from bitfleet._edge.link.downlinks import DeviceSettings
 from bitfleet._edge.link.reports import Refusal
 from bitfleet._edge.link.uploads import MAX_UPLOAD_BYTES
 
-_RELEASE = version("bitfleet")
 _RATE_TOLERANCE = 1 << 17  # in steps of a float32, which makes 0.8% to 1.6%
 _HEARTBEAT_BYTES = 4  # the most that it adds to a frame's header
 _RAW_HEADER_BYTES = 6
@@ -52,7 +51,7 @@ def describe(signal: Signal, image: bytes, sensors: Sequence[Sensor] | None = No
             for meaning, step, source in zip(meanings, steps, sources, strict=True)
         )
     names = signal.channels if signal.n_channels <= MAX_CHANNELS else ()
-    return Description(_RELEASE, VERSION, image_crc(image), signal.rate_hz, signal.n_channels, names, counts)
+    return Description(__version__, VERSION, image_crc(image), signal.rate_hz, signal.n_channels, names, counts)
 
 
 def check_signal(signal: Signal, board: Description) -> None:

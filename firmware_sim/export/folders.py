@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 
+from bitfleet import __version__
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.files import check_writable, write_atomically
 from bitfleet._firmware_sim.export.sources import Sources
@@ -67,7 +67,7 @@ def _extras(target: Path, form: str, sources: Sources) -> Iterator[dict[Path, by
         yield {target / "example.c": sources.fill("example.c")}
         return
     for manifest in "library.properties", "library.json":
-        yield {target / manifest: sources.fill(manifest, version=version("bitfleet"))}
+        yield {target / manifest: sources.fill(manifest, version=__version__)}
     yield {target / "examples" / "serial_port" / "serial_port.ino": sources.fill("sketch.ino", header_folder="")}
     for example in (files("bitfleet") / "_examples").iterdir():
         if example.is_dir():

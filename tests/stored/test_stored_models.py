@@ -12,7 +12,9 @@ from bitfleet._edge.blob.container import Section
 from bitfleet._edge.blob.sections import device_sections, gateway_sections
 from bitfleet._edge.inference.blocks import Filters, Octaves
 from bitfleet._edge.link.codec import PayloadCodec
+from bitfleet._edge.link.description import parse_description
 from bitfleet._edge.link.frames import parse_frame
+from bitfleet.recording.file import read_recording
 
 FOLDER = Path(__file__).parents[1] / "fixtures" / "v2"
 MODELS, FRAMES = (json.loads((FOLDER / f"{name}.json").read_bytes()) for name in ("models", "frames"))
@@ -60,3 +62,5 @@ def test_a_recording_of_fetched_samples_has_the_values_that_the_console_showed()
     data = bitfleet.read_data(FOLDER / "fetched.bfr")
     assert (data.labels.tolist(), data.channels, data.rate_hz) == (["limp"] * 2, ("ax", "ay", "az"), 200)
     assert data.windows.tolist() == [sample["values"] for sample in samples]
+    boards = [parse_description(each.board) for each in read_recording(FOLDER / "fetched.bfr").received]
+    assert [(board.runtime, board.limits.firmware) for board in boards] == [("0.2.0", "1.4")] * 2
