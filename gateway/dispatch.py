@@ -6,7 +6,6 @@ A LoRaWAN downlink goes only once its charge is on disk, so that no restart can 
 import time
 from collections.abc import Callable, Sequence
 
-from bitfleet._edge.link.topics import Topics
 from bitfleet._gateway.config import Config
 from bitfleet._gateway.control.controller import Controller
 from bitfleet._gateway.event_log import EventLog
@@ -19,11 +18,6 @@ from bitfleet._gateway.traffic import Downlink, RadioPath, SerialPath
 
 _REVIEWS_PER_TURN = 64
 _MAX_PROGRESS_DELAY_S = 5
-
-
-def control_filters(topics: Topics, gateway_ids: Sequence[str]) -> list[str]:
-    """What the controller needs from the broker, where the gateways are this one and its partners."""
-    return [topics.all_orders, *map(topics.all_progress, gateway_ids), f"{topics.boards}+"]
 
 
 class Dispatcher:

@@ -28,16 +28,16 @@ from bitfleet._edge.service.connection import Connection, Endpoint
 from bitfleet._edge.service.signals import handling
 from bitfleet._gateway.config import Config
 from bitfleet._gateway.control.controller import Controller
-from bitfleet._gateway.dispatch import Dispatcher, control_filters
+from bitfleet._gateway.coordinator import Coordinator
+from bitfleet._gateway.dispatch import Dispatcher
 from bitfleet._gateway.event_log import EventLog
-from bitfleet._gateway.failover import Failover
 from bitfleet._gateway.inputs.device_frames import FrameSubscription
 from bitfleet._gateway.inputs.lorawan_subscription import LoRaWANSubscription
 from bitfleet._gateway.inputs.serial_port import SerialPort
 from bitfleet._gateway.inputs.subscription import Subscription
 from bitfleet._gateway.model_watcher import ModelWatcher
 from bitfleet._gateway.outputs.fleet_gauges import fleet_gauges
-from bitfleet._gateway.outputs.messages import Message, MessageCodec
+from bitfleet._gateway.outputs.messages import Message
 from bitfleet._gateway.outputs.metrics import Gauges, MetricsServer
 from bitfleet._gateway.outputs.publisher import OFFLINE, ONLINE, Publisher
 from bitfleet._gateway.routing.records import RoutingRecord
@@ -64,7 +64,7 @@ class Gateway:
     def __init__(self, config: Config) -> None:
         self.config, self.event_log = config, (event_log := EventLog())
         self.online = threading.Event()
-        broker, topics, wake = config.results_broker(), config.topics, self._wake
+        broker, wake = config.results_broker(), self._wake
 
         def endpoint(suffix: str) -> Endpoint:
             return Endpoint(broker, config.broker.protocol, config.session + suffix)
@@ -84,30 +84,17 @@ class Gateway:
         self._router = Router(config, self._models.catalog, event_log)
         self._table = self._router.table
         self._control = Controller(config, self._table, event_log)
-        self._codec = MessageCodec(config, event_log)
-        self._topics = topics
-        self._failover = failover = Failover(config, self._table, event_log)
-        self._forget_topics = [topics.gateway_forget(gateway) for gateway in (config.id, *failover.partners)]
-        self._heartbeat_topic = topics.gateway_heartbeat(config.id)
-        self._partners_by_heartbeat = {topics.gateway_heartbeat(partner): partner for partner in failover.partners}
-        self._birth_topic = topics.discovery_birth
-        filters = [
-            *control_filters(topics, [config.id, *failover.partners]),
-            *self._forget_topics,
-            *self._partners_by_heartbeat,
-            topics.all_gateway_statuses,
-            topics.all_statuses,
-        ]
-        if failover.partners:
-            filters.append(topics.all_states)
+        self._coordinator = Coordinator(
+            config, self._table, self._control, event_log, self._enqueue_messages, self._announce_again
+        )
         self._publisher = Publisher(
             endpoint(""),
             config,
             event_log,
             wake,
-            control_filters=[*filters, *([self._birth_topic] if config.output.home_assistant else [])],
-            restore_filters=[] if failover.partners else [topics.all_states],
-            handle_message=self._handle_message,
+            control_filters=self._coordinator.filters,
+            restore_filters=self._coordinator.restore_filters,
+            handle_message=self._coordinator.handle_message,
         )
         for subscription in self._local:
             subscription.follow(self._publisher)
@@ -267,7 +254,10 @@ class Gateway:
             self._control.after_routing(delivery.uplinks, time.time())
 
     def _enqueue(self, records: list[RoutingRecord], delivery: Delivery | None = None) -> None:
-        self._outbox.add(self._codec.serialise(self._failover.publishable(records)), delivery)
+        self._outbox.add(self._coordinator.messages_for(records), delivery)
+
+    def _enqueue_messages(self, messages: list[Message]) -> None:
+        self._outbox.add(messages)
 
     def _send(self) -> None:
         publisher = self._publisher
@@ -322,21 +312,12 @@ class Gateway:
             self._table.sweep(wall_time)
         for subscription in self._lorawan:
             subscription.check_delivery(now, self._table.has_online_devices)
-        if self._failover.partners:
-            self._tick_failover(now)
-        self._control.set_active(self._failover.is_active)
+        if self._coordinator.tick(now, online=self.online.is_set()) and (client := self._local[0].client):
+            # This does not go with the results, behind which it could wait too long.
+            client.publish(self._coordinator.heartbeat_topic, b"")
         is_listening = all(source.ready for source in self._inputs) and not self._spool.has_backlog
         self._dispatcher.tick(now, listening=is_listening and self.online.is_set())
         self._notify_systemd()
-
-    def _tick_failover(self, now: float) -> None:
-        failover = self._failover
-        if failover.tick(now, online=self.online.is_set()):
-            if failover.last_active:  # the broker may have lost its will
-                self._outbox.add([Message(self._topics.gateway_status(failover.last_active), OFFLINE, retain=True)])
-            self._enqueue(failover.take_over(now))
-        if failover.is_active and self.online.is_set() and (client := self._local[0].client):
-            client.publish(self._heartbeat_topic, b"")  # not with the results, behind which it could wait too long
 
     def _follow_clock(self) -> float:
         """The time. A Raspberry Pi has no real-time clock, so its time jumps when the network sets it."""
@@ -353,25 +334,10 @@ class Gateway:
         ready = self.online.is_set() or time.monotonic() - self._started_at > _STARTUP_S
         systemd.report(self.event_log.problems.values(), online=self.online.is_set(), ready=ready)
 
-    def _handle_message(self, topic: str, payload: bytes, retained: bool) -> None:
-        if topic in self._forget_topics:
-            self._enqueue(self._table.forget(payload.decode(errors="replace")))
-        elif not retained and self._codec.is_own(payload):
-            return
-        elif topic == self._birth_topic:
-            if payload == ONLINE:
-                self._table.schedule_all()
-        elif partner := self._partners_by_heartbeat.get(topic):
-            if self._failover.note_heartbeat(partner, time.monotonic()):
-                self._outbox.add([Message(self._heartbeat_topic, b"")])
-        elif (gateway_id := self._topics.parse_gateway_status(topic)) is None:
-            self._control.receive(topic, payload)
-            self._codec.receive(self._table, topic, payload, time.time(), retained=retained, failover=self._failover)
-        elif payload != ONLINE:
-            self._table.forget_other_gateway(gateway_id)
-            self._failover.note_offline(gateway_id, time.monotonic())
-            if gateway_id == self.config.id and self.online.is_set() and not self._stopping:
-                self._publisher.announce(ONLINE)  # a partner gave it up, or the will of an old connection came late
+    def _announce_again(self) -> None:
+        """A partner has given this gateway up, or the will of an old connection has come late."""
+        if self.online.is_set() and not self._stopping:
+            self._publisher.announce(ONLINE)
 
     def _note_battery(self, device: str, percent: float | None) -> None:
         self._table.note_battery(device, percent)
