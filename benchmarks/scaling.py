@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,7 +25,7 @@ from bitfleet.demo import RECORDINGS
 
 sys.path[:0] = [str(Path(__file__).parents[1] / folder) for folder in ("tests", "tests/console", "tests/teaching")]
 from brokers import Mosquitto  # noqa: E402
-from consoles import FakeGateway, SiteRig  # noqa: E402
+from consoles import DAY, FakeGateway, SiteRig  # noqa: E402
 from recordings import frames_of, received_from, save  # noqa: E402
 
 DEMO = dict(np.load(RECORDINGS))
@@ -65,8 +66,8 @@ def recording(folder: Path, frames: int, _: ExitStack) -> str:
 def store(folder: Path, devices: int, _: ExitStack) -> str:
     """A week of each device, at a window a minute."""
     with closing(SiteRig(folder, time.time())) as rig:
-        for number in range(devices):
-            rig.gateway.state(f"cow-{number}", rig.now - 8 * 86_400, console.LABELS[number % len(console.LABELS)])
+        for number, (turn, label) in product(range(devices), enumerate(console.LABELS)):
+            rig.gateway.state(f"cow-{number}", rig.now - 8 * DAY + turn, label)
         rig.keep_up()
         for series in range(1, devices + 1):
             console.add_windows(rig, np.full(console.WEEK_WINDOWS, series), np.arange(console.WEEK_WINDOWS, 0, -1))
