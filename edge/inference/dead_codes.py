@@ -5,11 +5,13 @@ if no exemplar comes near it, so a still sensor that training has seen stays hea
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from bitfleet._edge.arrays import Array, Codes, Ints
 from bitfleet._edge.inference.encoder import Encoder
+from bitfleet._edge.kernels.jit import kernel
 
 _MIN_DIFFERENCES, _MIN_DIFFERING_SHARE = 3, 0.1  # of a pattern's bits, in the nearest exemplar
 _STUCK_WINDOWS = 64
@@ -48,8 +50,25 @@ class DeadCodes:
                 patterns[fault] = codes[0], mask
         return cls(patterns)
 
+    @cached_property
+    def _stacked(self) -> tuple[Ints, Codes]:
+        return np.array(list(self.patterns), np.int16), np.array(list(self.patterns.values()))
+
     def faults(self, codes: Codes) -> Ints:
         faults = np.zeros(len(codes), np.int16)
-        for fault, (code, mask) in reversed(self.patterns.items()):
-            faults[~((codes ^ code) & mask).any(axis=1)] = fault
+        if self.patterns:
+            _match(codes, *self._stacked, faults)
         return faults
+
+
+@kernel
+def _match(codes: Codes, numbers: Ints, patterns: Codes, faults: Ints) -> None:
+    """Give each code the number of the first pattern that it matches."""
+    for row in range(len(codes)):
+        for index in range(len(numbers)):
+            at = 0
+            while at < codes.shape[1] and not (codes[row, at] ^ patterns[index, 0, at]) & patterns[index, 1, at]:
+                at += 1
+            if at == codes.shape[1]:
+                faults[row] = numbers[index]
+                break
