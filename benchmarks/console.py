@@ -256,7 +256,7 @@ def force_merge(console: ConsoleProcess, gateway: FakeGateway, store: Path, devi
             with database.reading() as connection:
                 sizes.append(journal_size(connection)[1])
     for _ in range(30):  # it is still comparing devices with their past
-        if psutil.Process(console.process.pid).cpu_percent(2) < 10:
+        if psutil.Process(console.process.pid).cpu_percent(10) < 8:
             break
 
 
