@@ -72,6 +72,7 @@ class Controller:
                 for sample in job.take_fragment(uplink, fragment, now) if isinstance(job, SamplesJob) else ():
                     topic = self._topics.sample(sample.device, sample.order, sample.number)
                     self.jobs.to_publish.append(Retained(topic, pack_sample(sample)))
+                    reporter.sampled_bytes = len(sample.frame)
         elif content := reporter.join_description(fragment):
             reporter.own_board, reporter.describes = self.reports.take_description(content), 0
         self.reports.reporters[device.name] = reporter

@@ -77,7 +77,7 @@ class ReportReader:
     def link_of(self, reporter: Reporter) -> LinkLimits:
         image = self.images.find(reporter.report.image_crc) if reporter.report else None
         signal = image.served.model.encoder.signal if image else None
-        size = window_bytes(signal.window, signal.n_channels) if signal else 0
+        size = window_bytes(signal.window, signal.n_channels) if signal else reporter.sampled_bytes
         return pacing.link_of(reporter, self.boards.of(reporter), size)
 
     def restore(self, name: str, reported: Reported) -> None:

@@ -47,6 +47,8 @@ class Reporter:
     """Downlinks of the first receive window's size do not reach it."""
     describes: int = 0
     """How often it has answered a request for its description."""
+    sampled_bytes: int = 0
+    """The size of the last raw window that it sent for an order."""
     _report_parts: ReportJoiner | None = None
     _description_parts: UploadJoiner | None = None
 

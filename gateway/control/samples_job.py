@@ -79,9 +79,10 @@ class SamplesJob(Job):
         return [sample._replace(board=board) for sample in samples]
 
     def _request(self, subject: Subject, windows: int) -> Step:
-        """Ask for as many of these windows as the day's airtime has room for."""
-        allowed_s, window_s = subject.link.sample_s_per_day, subject.link.window_s / (1 - subject.device.loss)
-        if allowed_s and window_s:
+        """Ask for as many of these windows as the day's airtime has room for. One of unknown size takes it all."""
+        window_s = subject.link.window_s / (1 - subject.device.loss)
+        if allowed_s := subject.link.sample_s_per_day:
+            window_s = window_s or allowed_s
             if window_s > allowed_s:
                 limit = f"`lorawan.sample_s_per_day` is {allowed_s:g}"
                 return Step("failed", f"a raw window takes {window_s:.0f} s of airtime, and {limit}")

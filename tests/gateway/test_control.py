@@ -269,6 +269,18 @@ def test_samples_keep_to_their_daily_airtime_across_a_restart_as_the_estimate_sa
     assert "sample_s_per_day" in air.finish(air.give("samples", windows=1), DAY).devices["d0"].reason
 
 
+def test_samples_keep_to_their_daily_airtime_if_the_gateway_lacks_the_model():
+    air = Air(MODEL, radio=Radio(sample_s_per_day=0.3), tick_s=600)
+    air.add(1, 600, model=model_of_size(2))
+    air.run(3600)
+    air.give("samples", "d0", windows=9)
+    fetched = []
+    for _ in range(3):
+        air.run(DAY * 0.9 if not fetched else DAY * 1.05)
+        fetched.append(len(air.samples()))
+    assert fetched == [1, 3, 5]
+
+
 def test_a_device_that_keeps_changing_its_description_crowds_out_no_other(monkeypatch):
     monkeypatch.setattr("bitfleet._gateway.control.reporter._MAX_SHARED_BOARDS", 5)
     air = Air(MODEL)
