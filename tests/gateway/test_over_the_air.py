@@ -15,12 +15,14 @@ from urllib.request import urlopen
 import numpy as np
 import pytest
 from brokers import free_port, wait_until
+from models import random_model
 from network_server import eui_of, network_server
 from rigs import FakeSensor, wait_for_payloads
 from virtual_air import Node, model_of_size, version, window_of
 
 import bitfleet
 from bitfleet._edge import blob
+from bitfleet._edge.blob import versions
 from bitfleet._edge.link.broker import connected
 from bitfleet._edge.link.description import FirmwareLimits
 from bitfleet._edge.link.envelope import Unwrapper, wrap
@@ -321,3 +323,19 @@ def test_a_rollout_that_cannot_be_given_changes_no_file(new_broker, cli, models,
     ):
         assert cause in cli(*arguments, *more).stderr
     assert [each.version for each in bitfleet.models(models)] == [version(OLD)]
+
+
+@pytest.mark.parametrize(
+    ("other", "cause"), [({"channels": 2}, "1 channels, and the model 2"), ({"rate_hz": 100}, "samples at 50 Hz")]
+)
+def test_a_model_that_no_board_can_take_is_refused_before_it_is_stored(roll_out, command, models, other, cause):
+    blob.save(random_model(3, **{"channels": 1} | other), models.parent / "new.bfm")
+    assert cause in roll_out(status=2)
+    assert ([each.version for each in bitfleet.models(models)], command("orders")["orders"]) == ([version(OLD)], [])
+
+
+@pytest.mark.parametrize("current", [blob.pack(random_model(3, channels=2)), b"damaged"], ids=["unfit", "damaged"])
+def test_a_rollout_mends_a_folder_whose_current_version_no_board_can_take(roll_out, models, current):
+    versions.replace(models / "m.bfm", current)
+    roll_out()
+    assert (models / "m.bfm").read_bytes() == blob.pack(NEW)
