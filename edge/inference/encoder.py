@@ -58,7 +58,7 @@ class Encoder:
         """A label frame has one byte for a window, which names either a class or a fault."""
         return MAX_CLASSES - (0 if self.sensor_check is None else self.sensor_check.max_fault)
 
-    @property
+    @cached_property
     def code_bytes(self) -> int:
         return (self.bits + 7) // 8
 
@@ -69,13 +69,12 @@ class Encoder:
 
     def quantise(self, windows: ArrayLike) -> tuple[Samples, Flags]:
         """Like `Signal.quantise`, but as on a device only the values that a filter bank takes can saturate a window."""
-        signal, values = self.signal, self.signal.shaped(windows)
-        (samples, saturated), octaves = signal.quantise(values), self._octaves
+        signal, octaves = self.signal, self._octaves
+        samples, saturated = signal.quantise(windows)
         if octaves.levels and saturated.any():
             taken = np.outer(np.isin(np.arange(signal.window), octaves.taken(signal.window)), octaves.streamed)
-            saturated[saturated] = signal.quantise(np.where(taken, values[saturated], signal.offsets * signal.scales))[
-                1
-            ]
+            values = np.where(taken, signal.shaped(windows)[saturated], signal.offsets * signal.scales)
+            saturated[saturated] = signal.quantise(values)[1]
         return samples, saturated
 
     def features(self, samples: Samples) -> Features:
@@ -91,8 +90,7 @@ class Encoder:
         if self.projections is not None:
             self.projections.write(features, codes, self.sign_bits)
         if self.sensor_check is not None:
-            at, endings = self._fault_endings
-            codes[:, at:] |= endings.take(features[:, -1].astype(np.uint16), axis=0, mode="clip")
+            self.sensor_check.write(features, codes, self.bits)
         return codes
 
     def faults(self, codes: Codes) -> Ints:
@@ -122,14 +120,6 @@ class Encoder:
     @cached_property
     def _octaves(self) -> Octaves:
         return self.front_end.config.block(Octaves)
-
-    @cached_property
-    def _fault_endings(self) -> tuple[int, Codes]:
-        """The byte in which a fault number starts, and for each number the bits that it sets from there on."""
-        assert self.sensor_check
-        at, bit = divmod(self.bits - self.sensor_check.bits, 8)
-        words = np.arange(self.sensor_check.max_fault + 1, dtype="<u2") << bit  # a number spans one byte or two
-        return at, words[:, None].view(np.uint8)[:, : self.code_bytes - at].copy()
 
     @cached_property
     def _fault_numbers(self) -> tuple[int, Ints]:

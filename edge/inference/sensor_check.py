@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bitfleet._edge.arrays import Features, Flags, Ints, Samples
+from bitfleet._edge.arrays import Codes, Features, Flags, Ints, Samples
 from bitfleet._edge.inference.blocks import Octaves
 from bitfleet._edge.inference.blocks.fixed_point import OCTAVE, log2
 from bitfleet._edge.inference.signal import Signal
@@ -91,11 +91,11 @@ class SensorCheck:
         none = np.empty((0, 0), np.int32)
         return cls(lows, highs, none, none, none.ravel(), names_causes)
 
-    @property
+    @cached_property
     def max_fault(self) -> int:
         return max_fault(len(self.lows), names_causes=self.names_causes)
 
-    @property
+    @cached_property
     def bits(self) -> int:
         return self.max_fault.bit_length()
 
@@ -111,7 +111,11 @@ class SensorCheck:
 
     def appended(self, features: Features, samples: Samples, octaves: Octaves) -> Features:
         """The front end's features of these windows, and then their fault number."""
-        return np.column_stack([features, self.faults(features, measure(samples, octaves))])
+        return np.concatenate((features, self.faults(features, measure(samples, octaves))[:, None]), axis=1)
+
+    def write(self, features: Features, codes: Codes, code_bits: int) -> None:
+        """Put the fault numbers, which are the last feature, into the codes' last bits. Those must be 0."""
+        _write(np.ascontiguousarray(features), self.max_fault, codes, code_bits - self.bits)
 
     def text(self, fault: int, signal: Signal) -> str:
         if not self.names_causes or not 0 < fault <= self.max_fault:
@@ -183,3 +187,12 @@ def _faults(
                 fault = detector + 1
         faults[row] = certain or fault
     return faults
+
+
+@kernel
+def _write(features: Features, max_fault: int, codes: Codes, first_bit: int) -> None:
+    for row in range(len(codes)):
+        number = min(features[row, -1] & 0xFFFF, max_fault) << (first_bit & 7)
+        for at in range(first_bit >> 3, codes.shape[1]):
+            codes[row, at] |= number & 255
+            number >>= 8

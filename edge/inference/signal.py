@@ -84,25 +84,24 @@ class Signal:
         """Round windows to counts, saturating values that are out of range. Also returns which windows saturated."""
         values = self.shaped(windows)
         flat: Array = np.ascontiguousarray(values, np.float32 if values.dtype == np.float32 else np.float64)
-        samples, faults = _quantise(flat.reshape(-1, self._scaling.shape[1]), self._scaling)
-        if faults.max(initial=0) > 1:
+        samples, saturated, has_nan = _quantise(flat.reshape(-1, self._scaling.shape[1]), self._scaling)
+        if has_nan:
             raise BitfleetError("a window holds NaN; fill or leave out missing values")
-        return samples.reshape(values.shape), faults.view(np.bool_)
+        return samples.reshape(values.shape), saturated
 
 
 @kernel
-def _quantise(values: Floats, scaling: Floats) -> tuple[Samples, Ints]:
-    """Returns the counts, and each window's fault: 0 for none, 1 if it saturated, and 2 if it holds NaN."""
-    samples = np.empty(values.shape, np.int16)
-    faults = np.empty(len(values), np.uint8)
+def _quantise(values: Floats, scaling: Floats) -> tuple[Samples, Flags, bool]:
+    """Returns the counts, which windows saturated, and whether any value is NaN."""
+    samples, saturated, nans = np.empty(values.shape, np.int16), np.empty(len(values), np.bool_), 0
     for row in range(len(values)):
-        saturated, missing = 0, 0
+        clips = 0
         for i in range(values.shape[1]):
             count = np.rint(values[row, i] * scaling[0, i] - scaling[1, i])
             clipped = count if count > -32768.0 else -32768.0
             clipped = clipped if clipped < 32767.0 else 32767.0
-            saturated |= clipped != count
-            missing |= count != count
+            clips |= clipped != count
+            nans |= count != count
             samples[row, i] = np.int32(clipped)
-        faults[row] = saturated + missing
-    return samples, faults
+        saturated[row] = clips
+    return samples, saturated, nans > 0

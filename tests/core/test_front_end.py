@@ -78,9 +78,10 @@ def test_segments_and_envelopes_follow_the_shape_in_time():
     assert np.argsort(values["envelope"].ravel()).tolist() == [2, 0, 1]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(28))
 def test_a_window_gives_the_same_features_alone_and_in_any_batch(seed):
-    encoder = random_encoder(seed, window=[1, 3, 50, 600][seed % 4], channels=1 + seed % 5, pooled=seed % 3 == 0)
+    window, channels = [1, 3, 50, 600][seed % 4], [1, 2, 3, 5, 6, 16, 17][seed % 7]
+    encoder = random_encoder(seed, window=window, channels=channels, pooled=seed % 3 == 0)
     samples = random_samples(encoder.signal, 131, seed)
     features = encoder.features(samples)
     assert np.abs(features).max() <= FEATURE_LIMIT

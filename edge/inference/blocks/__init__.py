@@ -10,16 +10,15 @@ from typing import TypeVar
 import numpy as np
 
 from bitfleet._edge.arrays import Flags, Ints, Samples
-from bitfleet._edge.inference.blocks.bands import Bands, measure_bands
-from bitfleet._edge.inference.blocks.block import NORM_ROWS, Batch, Block, BlockInput, Norm, Stage, Work, lane_rows
-from bitfleet._edge.inference.blocks.envelopes import Envelopes, measure_envelopes
+from bitfleet._edge.inference.blocks.bands import Bands
+from bitfleet._edge.inference.blocks.block import Block, BlockInput, Norm, Stage, Work
+from bitfleet._edge.inference.blocks.envelopes import Envelopes
 from bitfleet._edge.inference.blocks.filters import Filters
 from bitfleet._edge.inference.blocks.octaves import Octaves
-from bitfleet._edge.inference.blocks.pairs import Pairs, measure_pairs
-from bitfleet._edge.inference.blocks.segments import Segments, measure_segments
-from bitfleet._edge.inference.blocks.statistics import Statistics, measure_statistics, norm_instructions
-from bitfleet._edge.kernels.jit import kernel
-from bitfleet._edge.kernels.simd import LANES
+from bitfleet._edge.inference.blocks.pairs import Pairs
+from bitfleet._edge.inference.blocks.program import BLOCK_TYPES, run_blocks
+from bitfleet._edge.inference.blocks.segments import Segments
+from bitfleet._edge.inference.blocks.statistics import Statistics, norm_instructions
 
 __all__ = [
     "Bands",
@@ -37,10 +36,6 @@ __all__ = [
 ]
 
 B = TypeVar("B", bound=Block)
-
-BLOCK_TYPES: tuple[type[Block], ...] = (Octaves, Statistics, Segments, Envelopes, Bands, Pairs, Filters)
-"""In the order in which they run. `Statistics` scales the samples for the blocks that follow it."""
-_, _STATISTICS, _SEGMENTS, _ENVELOPES, _BANDS, _PAIRS, _ = range(len(BLOCK_TYPES))
 
 
 @dataclass(frozen=True)
@@ -132,7 +127,7 @@ class FeatureConfig:
         measured, first, last = np.empty((count, len(samples)), np.int32), self.blocks[0], self.blocks[-1]
         if isinstance(first, Octaves):
             measured[: first.count(n_channels)], samples = first.split(samples)
-        _measure(samples, program, order, measured)
+        run_blocks(samples, program, order, measured)
         if isinstance(last, Filters):
             last.measure(samples, measured[-last.count(n_channels) :])
         return measured
@@ -149,55 +144,3 @@ class FeatureConfig:
         ]
         order = np.concatenate([indices.ravel() for indices in buffered.values()]).astype(np.uint32)
         return np.concatenate(program, dtype=np.int64), order, self.count(n_channels)
-
-
-@kernel
-def _run_block(block_type: int, parameters: Ints, batch: Batch, out: Ints) -> None:
-    if block_type == _STATISTICS:
-        measure_statistics(parameters, batch, out)
-    elif block_type == _SEGMENTS:
-        measure_segments(parameters, batch, out)
-    elif block_type == _ENVELOPES:
-        measure_envelopes(parameters, batch, out)
-    elif block_type == _BANDS:
-        measure_bands(parameters, batch, out)
-    elif block_type == _PAIRS:
-        measure_pairs(parameters, batch, out)
-
-
-@kernel
-def _transpose(windows: Samples, destinations: Ints, rows: Ints) -> None:
-    """Give each window a lane. Copying 64 values at a time keeps both sides in the processor's cache."""
-    for start in range(0, len(destinations), 64):
-        for lane in range(len(windows)):
-            for i in range(np.uint64(start), np.uint64(min(start + 64, len(destinations)))):
-                rows[destinations[i], lane] = windows[lane, i]
-
-
-@kernel
-def _measure(samples: Samples, program: Ints, order: Ints, measured: Ints) -> None:
-    n_windows, length, n_channels = samples.shape
-    size, count = length * n_channels, len(order)
-    rows = lane_rows(2 * size + NORM_ROWS * n_channels + count)
-    batch = Batch(
-        rows[:size].reshape(n_channels, length, LANES),
-        rows[size : 2 * size].reshape(n_channels, length, LANES),
-        rows[2 * size : len(rows) - count].reshape(n_channels, NORM_ROWS, LANES),
-    )
-    out, destinations = rows[len(rows) - count :], np.empty(size, np.uint32)
-    rows[:size] = 0  # lanes with no window are computed too
-    for t in range(length):
-        for channel in range(n_channels):
-            destinations[t * n_channels + channel] = channel * length + t
-    for first in range(0, n_windows, LANES):
-        lanes = min(LANES, n_windows - first)
-        _transpose(samples[first : first + lanes].reshape(lanes, size), destinations, rows)
-        at = row = 0
-        while at < len(program):
-            block_type, n_rows, n_parameters = program[at], program[at + 1], program[at + 2]
-            _run_block(block_type, program[at + 3 : at + 3 + n_parameters], batch, out[row : row + n_rows])
-            at, row = at + 3 + n_parameters, row + n_rows
-        for row in range(count):
-            number = order[row]
-            for lane in range(lanes):
-                measured[number, np.uint64(first + lane)] = out[row, lane]
