@@ -187,6 +187,29 @@ def test_a_missing_value_breaks_the_recording_and_is_reported(clean, missing):
     assert re.search(r'1 row with a value missing.*saved.csv, line 152: column "ay"', notes(data))
 
 
+@pytest.mark.parametrize("seed", range(30))
+def test_a_file_gives_the_same_result_in_many_chunks_as_in_one(clean, monkeypatch, seed):
+    rng, lines = np.random.default_rng(seed), clean.read_text().splitlines()
+    cells = ["", "  ", " 1.5", "1.5 ", '"1.5"', "+3", "1e5", ".5", "\u22123", "nan", "inf", "n/a", "1.5x", "1_000"]
+    for at in rng.integers(200, len(lines), 3):
+        row = lines[at].split(",")
+        row[rng.integers(4)] = rng.choice(cells)
+        lines[at] = ",".join(row)
+    for at in rng.integers(1, len(lines), 300):
+        lines[at] += rng.choice(["\n", "\n\n", "\n,,,,", "\n  "])
+    clean.write_text("\n".join(lines) + "\n")
+
+    def outcome(chunk_size):
+        monkeypatch.setattr(reader, "CHUNK_CHARACTERS", chunk_size)
+        try:
+            data = read(clean, window=50)
+        except BitfleetError as error:
+            return str(error)
+        return data.windows.tobytes(), list(data.labels), re.findall(r"line \d+", notes(data))
+
+    assert outcome(4000) == outcome(2**23)
+
+
 def test_files_joined_with_their_headers_are_separate_recordings(clean):
     assert len(set(read(saved(clean, lambda text: text + text)).recordings)) == 4
 

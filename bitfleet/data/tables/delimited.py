@@ -7,6 +7,8 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
@@ -50,9 +52,10 @@ def open_sheet(path: Path, first: str, rest: Iterator[str], options: DataOptions
     if not marks and delimiter == ";":  # semicolons are usually chosen because the numbers hold commas
         marks = ".,"
     chunks = (_without_totals(path, chunk, notes) for chunk in chain([body], rest))
-    blocks = _blocks(path, chunks, delimiter, width, skip)
+    numeric: set[int] = set()
+    blocks = _blocks(path, chunks, delimiter, width, skip, numeric)
     has_preamble = sum(bool(re.match(r"[^#%]*\w", line)) for line in head[:skip]) > 1 + bool(header)
-    return Sheet(path, header, width, blocks, delimiter, unterminated_line, marks, has_preamble)
+    return Sheet(path, header, width, blocks, delimiter, unterminated_line, marks, has_preamble, numeric=numeric)
 
 
 def _without_totals(path: Path, chunk: str, notes: list[str]) -> str:
@@ -75,7 +78,7 @@ def _sniff(by_length: Sequence[str]) -> str:
 
 def _strip_padding(text: str, delimiter: str) -> str:
     """Remove the timestamp that Arduino's serial monitor puts before each line, and spaces that align columns."""
-    if " -> " in text:
+    if ">" in text:
         text = re.sub(r"(?m)^\d\d:\d\d:\d\d\.\d{3} -> ", "", text)
     return re.sub(r"(?m)^ | $", "", re.sub(r"[ \t]{2,}|\t", " ", text)) if delimiter == " " else text
 
@@ -145,25 +148,19 @@ def _header_score(row: Sequence[str]) -> tuple[int, bool, bool]:
     return len(names), any(is_time(name) or normalised(name) in LABELS for name in names), len(set(names)) == len(names)
 
 
-def _blocks(path: Path, chunks: Iterator[str], delimiter: str, width: int, line: int) -> Iterator[pl.DataFrame]:
-    columns = [str(column) for column in range(width)]
-    schema = dict.fromkeys([*columns, "beyond"], pl.String)
+def _blocks(
+    path: Path, chunks: Iterator[str], delimiter: str, width: int, line: int, numeric: set[int]
+) -> Iterator[pl.DataFrame]:
     for chunk in chunks:
         last = chunk[chunk.rfind("\n") + 1 :]
         text = _strip_padding(chunk + '"' * (last.count('"') % 2), delimiter)
         try:
-            block = pl.read_csv(
-                (delimiter.join(schema) + "\n" + text).encode(),
-                separator=delimiter,
-                schema=schema,
-                truncate_ragged_lines=True,
-            )
+            block = _parse(text, delimiter, width, numeric).with_row_index(LINE, line + 1)
         except pl.exceptions.PolarsError:
             stray_quote = re.search(r'(?m)^[^"\n]*(?:"[^"\n]*"[^"\n]*)*"[^"\n]*$', text) or re.search('"', text)
             bad_line = line + 1 + text.count("\n", 0, stray_quote.start() if stray_quote else 0)
             raise BitfleetError(f"{path}, line {bad_line}: a quotation mark is out of place") from None
-        block = block.with_row_index(LINE, line + 1)
-        line += chunk.count("\n")
+        line += chunk.count("\n") if '"' in chunk else len(block)
         if block["beyond"].null_count() < len(block):
             too_long = block.filter(pl.col("beyond").str.strip_chars() != "")
             if len(too_long):
@@ -171,6 +168,24 @@ def _blocks(path: Path, chunks: Iterator[str], delimiter: str, width: int, line:
                     f"{path}, line {too_long[LINE][0]}: more than the table's {width} cells; "
                     f"if {delimiter!r} is not what separates them, give --delimiter"
                 )
-        if block["0"].null_count() or block["0"].str.starts_with(" ").any() or block["0"].str.starts_with("\t").any():
-            block = block.filter(pl.any_horizontal(pl.col(columns).str.strip_chars() != ""))
-        yield block
+        yield _without_empty_rows(block)
+
+
+def _parse(text: str, delimiter: str, width: int, numeric: set[int]) -> pl.DataFrame:
+    """Parse the `numeric` columns as floats, which is quicker. Once one holds anything else, all stay text."""
+    names = [*map(str, range(width)), "beyond"]
+    data, schema = f"{delimiter.join(names)}\n{text}".encode(), dict.fromkeys(names, pl.String)
+    read = partial(pl.read_csv, data, separator=delimiter, truncate_ragged_lines=True)
+    if numeric:
+        with suppress(pl.exceptions.PolarsError):
+            return read(schema=schema | dict.fromkeys(map(str, numeric), pl.Float64))
+        numeric.clear()
+    return read(schema=schema)
+
+
+def _without_empty_rows(block: pl.DataFrame) -> pl.DataFrame:
+    first = block["0"]
+    is_padded = first.dtype == pl.String and (first.str.starts_with(" ").any() or first.str.starts_with("\t").any())
+    if not (is_padded or first.null_count()):
+        return block
+    return block.filter(pl.any_horizontal(pl.col(pl.String).str.strip_chars() != "", pl.col(pl.Float64).is_not_null()))

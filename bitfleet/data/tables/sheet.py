@@ -1,7 +1,7 @@
 """A table that is being read, in blocks of rows that keep their line numbers."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import polars as pl
@@ -35,6 +35,8 @@ class Sheet:
     """The sensor, if the file holds a table for each."""
     rate_hz: float = 0.0
     """The rate, if the file states it apart from the table."""
+    numeric: set[int] = field(default_factory=set)
+    """Its reader adds the columns that it takes as plain numbers. Later blocks may then hold those as floats."""
 
     @property
     def names(self) -> tuple[str, ...]:

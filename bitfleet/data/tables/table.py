@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -48,7 +47,9 @@ class TableReader:
             return []
         roles = self._roles = self._roles or self._choose_roles(sheet, head, peers)
         builder = _SourceBuilder(sheet, roles, self._options)
-        for block in chain([head], blocks):
+        builder.add(head)
+        sheet.numeric.update(builder.numeric_columns)
+        for block in blocks:
             builder.add(block)
         source, sensors = builder.source()
         source.sensor, source.is_table = self._sensor, not (self._sensor or sensors)
@@ -128,6 +129,12 @@ class _SourceBuilder:
             )
         return index
 
+    @property
+    def numeric_columns(self) -> set[int]:
+        """Those that are read only as numbers. With decimal commas there are none, since "1.234" is then 1234."""
+        numbers = {*self._channels, *([] if self._time is None or self.has_dates else [self._time])}
+        return set() if self._sheet.decimal_marks == "," else numbers.difference(*(each for each, _ in self._names))
+
     def add(self, block: pl.DataFrame) -> None:
         self._size += len(block) * len(self._channels)
         check_size(self._sheet.path, self._size)
@@ -137,16 +144,19 @@ class _SourceBuilder:
                 values[:, channel] = self._checked(
                     block, index, parse_numbers(block[str(index)], self._sheet.decimal_marks)
                 )
+        gaps = []  # the row and the column of the first missing value, and of the first missing time
         if not np.isfinite(values).all():
             values[np.isinf(values)] = np.nan
             row, channel = np.argwhere(np.isnan(values))[0]
-            self._note_missing(block, int(row), self._channels[channel])
+            gaps.append((int(row), self._channels[channel]))
         if self._time is not None:
             seconds = self._times(block, self._time)
             if (missing := np.flatnonzero(~np.isfinite(seconds))).size:
                 values[missing] = np.nan
-                self._note_missing(block, int(missing[0]), self._time)
+                gaps.append((int(missing[0]), self._time))
             self._seconds.append(seconds)
+        if gaps and not self._first_missing:
+            self._first_missing = self._describe_cell(block, *min(gaps))
         for indices, names in self._names:
             if indices:
                 keys = [block[str(index)] for index in indices]
@@ -190,9 +200,6 @@ class _SourceBuilder:
         cell = block[str(index)][row]
         content = "is empty" if cell is None else f'holds "{str(cell)[:40]}"'
         return f'{self._sheet.place(block[LINE][row])}: column "{self._sheet.names[index]}" {content}'
-
-    def _note_missing(self, block: pl.DataFrame, row: int, index: int) -> None:
-        self._first_missing = self._first_missing or self._describe_cell(block, row, index)
 
     def source(self) -> tuple[Source, Categorical | None]:
         """The rows, and in long format each row's sensor."""
