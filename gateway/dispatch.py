@@ -4,13 +4,12 @@ A LoRaWAN downlink goes only once its charge is on disk, so that no restart can 
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from bitfleet._gateway.config import Config
 from bitfleet._gateway.control.controller import Controller
 from bitfleet._gateway.event_log import EventLog
-from bitfleet._gateway.inputs.lorawan_subscription import LoRaWANSubscription
-from bitfleet._gateway.inputs.serial_port import SerialPort
+from bitfleet._gateway.inputs.sources import Sources
 from bitfleet._gateway.order_file import OrderFile
 from bitfleet._gateway.outputs.messages import Message
 from bitfleet._gateway.outputs.outbox import Outbox
@@ -26,13 +25,12 @@ class Dispatcher:
         controller: Controller,
         config: Config,
         outbox: Outbox,
-        servers: Sequence[LoRaWANSubscription],
-        ports: Sequence[SerialPort],
+        sources: Sources,
         event_log: EventLog,
         wake: Callable[[], None],
     ) -> None:
-        self._controller, self._topics, self._outbox, self._servers = controller, config.topics, outbox, servers
-        self._ports = {port.path: port for port in ports}
+        self._controller, self._topics, self._outbox = controller, config.topics, outbox
+        self._servers, self._ports = sources.lorawan, {port.path: port for port in sources.ports}
         self._file = OrderFile(config.spool_file.with_suffix(".orders"), event_log, wake)
         self._unsaved: list[Downlink] = []  # whose charges are not being written yet
         self._being_saved: list[Downlink] = []

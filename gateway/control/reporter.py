@@ -6,7 +6,7 @@ from typing import Any
 from bitfleet._edge.errors import FrameError
 from bitfleet._edge.link.description import MAX_DESCRIPTION_BYTES, Description, parse_description
 from bitfleet._edge.link.device_facts import LinkLimits
-from bitfleet._edge.link.downlinks import Command
+from bitfleet._edge.link.downlinks import Command, Sample
 from bitfleet._edge.link.reports import WHOLE_BYTES, Report, ReportJoiner
 from bitfleet._edge.link.uploads import UploadFragment, UploadJoiner
 from bitfleet._gateway.traffic import ReturnPath
@@ -51,6 +51,11 @@ class Reporter:
     """The size of the last raw window that it sent for an order."""
     _report_parts: ReportJoiner | None = None
     _description_parts: UploadJoiner | None = None
+
+    @property
+    def awaits_samples(self) -> bool:
+        """Whether an unanswered downlink asks for samples. The device obeys at most one of it and its repeats."""
+        return bool(self.outstanding and isinstance(self.outstanding.command, Sample))
 
     def join_report(self, frame: bytes) -> Report | None:
         """The report that this frame completes. Parts are kept only for a link that splits reports."""

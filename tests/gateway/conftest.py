@@ -25,7 +25,7 @@ def line(tmp_path):
 @pytest.fixture
 def serve(models, tmp_path, monkeypatch):
     """A context manager that runs the real service on a thread, with a faster tick and faster retries."""
-    monkeypatch.setattr("bitfleet._gateway.service._TICK_S", 0.05)
+    monkeypatch.setattr("bitfleet._gateway.event_loop._TICK_S", 0.05)
     monkeypatch.setattr("bitfleet._gateway.inputs.device_frames._MAX_SILENT_TICKS", 600)
     monkeypatch.setattr("bitfleet._edge.service.connection._RETRY_S", (0.05, 0.2))
 

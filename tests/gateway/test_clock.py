@@ -62,7 +62,7 @@ def test_frames_that_were_spooled_before_the_clock_was_set_are_moved_with_it(
     broker = new_broker()
     with ExitStack() as running:
         gateway = running.enter_context(serve(broker, serial=[line.link], online=False))
-        wait_until(lambda: gateway._ports[0].ready)
+        wait_until(lambda: gateway._loop.sources.ports[0].ready)
         line.send("a", FakeSensor().frame("run", "run", "run"))
         wait_until(lambda: gateway.gauges().spool_frames == 1)
         set_clock(86_400)

@@ -77,10 +77,10 @@ def test_a_slow_disk_delays_no_result_and_no_frame_is_acknowledged_before_it_is_
                 broker.publish("bitfleet/stranger/up", FakeSensor(OTHER_MODEL, seq=number).frame())
                 broker.publish("bitfleet/a/up", frame)
                 wait_for_payloads(published, "class", number)
-            assert gateway._local[0].unacknowledged >= 6
+            assert gateway._loop.sources.frames.unacknowledged >= 6
         finally:
             may_write.set()
-        wait_until(lambda: gateway._local[0].unacknowledged == 0)
+        wait_until(lambda: gateway._loop.sources.frames.unacknowledged == 0)
 
 
 def test_a_write_that_hangs_fails_the_health_check_and_stops_neither_results_nor_the_exit(

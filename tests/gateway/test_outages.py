@@ -89,7 +89,7 @@ def test_a_clean_broker_restart_loses_no_frame(new_broker, serve, need, stack, p
 
 
 def test_a_frame_is_not_acknowledged_before_its_result_is(broker, serve, published, monkeypatch):
-    monkeypatch.setattr("bitfleet._gateway.service._DRAIN_S", 0.1)
+    monkeypatch.setattr("bitfleet._gateway.event_loop._DRAIN_S", 0.1)
     with monkeypatch.context() as ignoring_acks, serve(broker):
         ignoring_acks.setattr("bitfleet._gateway.outputs.outbox.Outbox.acknowledge", lambda *_: None)
         broker.publish("bitfleet/a/up", FakeSensor().frame())

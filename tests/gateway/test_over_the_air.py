@@ -220,7 +220,7 @@ def test_a_rollout_over_a_serial_line_that_echoes(broker, serve, line, roll_out,
 
 def test_a_serial_line_that_takes_no_bytes_never_blocks_the_gateway(broker, serve, line, published):
     with serve(broker, serial=line.link) as gateway:
-        (port,) = gateway._ports
+        (port,) = gateway._loop.sources.ports
         port.unwritten += bytes(1 << 17)
         line.send("a", *FakeSensor(OLD).frames("run", "run"))
         wait_for_payloads(published, "class", 2)

@@ -189,7 +189,7 @@ def test_the_loop_pauses_after_a_small_batch_but_not_after_a_lone_frame(broker, 
     sensor, pauses = FakeSensor(), []
     with serve(broker, serial=[line.link]):
         clock = SimpleNamespace(time=time.time, monotonic=time.monotonic, sleep=pauses.append)
-        monkeypatch.setattr("bitfleet._gateway.service.time", clock)
+        monkeypatch.setattr("bitfleet._gateway.event_loop.time", clock)
         for count in range(1, 4):
             line.send("a", sensor.frame())
             wait_for_payloads(published, "class", count)
