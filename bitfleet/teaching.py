@@ -17,7 +17,8 @@ from bitfleet._edge.learn.incremental.teach import Taught, teach_codes
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet.arguments import Note, Paths, check_output_files, column, model_from, paths_from, quiet
 from bitfleet.data import DataOptions, files, read_for
-from bitfleet.data.names import unify_names
+from bitfleet.data.names import relabel, unify_names
+from bitfleet.data.recorded_codes import check_options_for_codes
 from bitfleet.data.source import MISSING, Categorical, NoLabelsError, ReadLog
 from bitfleet.options.commands import TeachKeywords
 from bitfleet.options.keywords import takes_options
@@ -60,10 +61,12 @@ def teach(
         raise BitfleetError(f"--seed must be 0 or more, not {seed}")
     old_model, log = model_from(model), ReadLog()
     if labels is None or isinstance(labels, str | os.PathLike):
+        if groups is not None:
+            raise BitfleetError("groups=... goes with an array; for files, name the column with group=...")
         paths = files.find(paths_from(data), log)
         check_output_files({"model": output}, [*paths, labels])
         try:
-            examples = _from_files(old_model, paths, labels, DataOptions.of(options), log.notes)
+            examples = _from_files(old_model, paths, DataOptions.of(options), log)
             codes, labels, groups = _labelled(examples, () if afresh else old_model.classes, log)
         finally:
             for line in log.notes:
@@ -107,9 +110,8 @@ def _check_keeps_classes(taught: Model, output: Path) -> None:
             )
 
 
-def _from_files(
-    model: Model, paths: list[Path], labels: str | Path | None, options: DataOptions, notes: list[str]
-) -> list[_Examples]:
+def _from_files(model: Model, paths: list[Path], options: DataOptions, log: ReadLog) -> list[_Examples]:
+    labels, notes = options.labels, log.notes
     recordings = [read_recording(path) for path in paths if files.suffix(path) == SUFFIX]
     # Raw samples from a device with no model (frame id 0) still need cutting into windows, so they count as data files.
     recordings = [recording for recording in recordings if any(item.frame.id for item in recording.received)]
@@ -117,10 +119,13 @@ def _from_files(
     spans = read_spans(labels, notes, options.encoding, options.time_format) if labels and recordings else []
     if options.label and not data_files:
         raise BitfleetError("--label names a data file's column; label a recording with --labels or `record --from`")
+    if not data_files:
+        check_options_for_codes(options)
     examples = []
     for recording in recordings:
         recording.spans = spans or recording.spans
         examples += _from_recording(model, recording, notes)
+    relabel([part.labels for part in examples], options, log)
     if data_files:
         data = read_for(model, data_files, options, labelled=True, training=True)
         notes += data.notes

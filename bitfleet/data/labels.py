@@ -1,10 +1,8 @@
-"""Labels from outside a file's rows: a table of spans, Edge Impulse's info.labels, and `--relabel`."""
+"""Labels from outside a file's rows: a table of spans, or Edge Impulse's info.labels."""
 
-import fnmatch
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -185,25 +183,3 @@ def _on_clock(time: float, source: Source) -> float:
     """A Unix time as the source holds it."""
     offset = datetime.fromtimestamp(time).astimezone().utcoffset() if source.local_time else None
     return time + (offset.total_seconds() if offset else 0)
-
-
-def relabel(sources: Sequence[Source], options: DataOptions, log: ReadLog, *, strict: bool) -> None:
-    """Rename the labels. If `strict`, refuse a name that no label has, since it is probably mistyped."""
-    used: dict[str, dict[str, None]] = {old: {} for old, _ in options.relabel}
-
-    def renamed(name: object) -> str:
-        text = str(int(name) if isinstance(name, float) and name.is_integer() else name).strip()
-        for old, new in options.relabel:
-            if text.casefold() == old.casefold() or fnmatch.fnmatchcase(text.casefold(), old.casefold()):
-                used[old][f'"{text}" to "{new}"' if new else f'"{text}" dropped'] = None
-                return new
-        return text
-
-    for source in sources if options.relabel else ():
-        if source.labels:
-            source.labels = replace(source.labels, names=tuple(map(renamed, source.labels.names)), from_text=True)
-    if strict and (unused := [old for old, changes in used.items() if not changes]):
-        names = dict.fromkeys(str(name) for source in sources if source.labels for name in source.labels.names if name)
-        raise BitfleetError(f'--relabel: no label is "{unused[0]}"; there are {listed(list(names))}')
-    if changes := [change for changes in used.values() for change in changes]:
-        log.notes.append(f"Relabelled: {listed(changes)}")

@@ -1,5 +1,6 @@
-"""Giving each label or group one spelling across all files, which is the model's spelling if it has that class."""
+"""The names of labels and groups: `--relabel`, and one spelling across all files and the model's classes."""
 
+import fnmatch
 import re
 import unicodedata
 from collections import Counter
@@ -8,13 +9,37 @@ from collections.abc import Sequence
 import numpy as np
 
 from bitfleet._edge.arrays import Array
+from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.spreadsheet import unescape_cell
+from bitfleet.data.options import DataOptions
 from bitfleet.data.source import MISSING, Categorical, ReadLog
 from bitfleet.text.phrases import listed
 
 Name = str | int | float
 _MISSING_NAMES = ("", "NaN", "nan", "N/A", "n/a", "#N/A", "?")  # "none", "null" and "NA" may well be classes
 _INTEGER = re.compile(r"\+?(-?(?:0|[1-9]\d{0,17}))(?:\.0*(?:e\+00)?)?", re.ASCII)
+
+
+def relabel(columns: Sequence[Categorical | None], options: DataOptions, log: ReadLog, *, strict: bool = False) -> None:
+    """Rename the labels in place. If `strict`, refuse a name that no label has, since it is probably mistyped."""
+    used: dict[str, dict[str, None]] = {old: {} for old, _ in options.relabel}
+
+    def renamed(name: Name) -> str:
+        text = str(int(name) if isinstance(name, float) and name.is_integer() else name).strip()
+        for old, new in options.relabel:
+            fits_wildcard = text not in _MISSING_NAMES and fnmatch.fnmatchcase(text.casefold(), old.casefold())
+            if fits_wildcard or text.casefold() == old.casefold():
+                used[old][f'"{text}" to "{new}"' if new else f'"{text}" dropped'] = None
+                return new
+        return text
+
+    for column in filter(None, columns) if options.relabel else ():
+        column.names, column.from_text = tuple(map(renamed, column.names)), True
+    if strict and (unused := [old for old, changes in used.items() if not changes]):
+        names = dict.fromkeys(str(name) for column in columns if column for name in column.names if name)
+        raise BitfleetError(f'--relabel: no label is "{unused[0]}"; there are {listed(list(names))}')
+    if changes := [change for changes in used.values() for change in changes]:
+        log.notes.append(f"Relabelled: {listed(changes)}")
 
 
 def unify_names(optional_columns: Sequence[Categorical | None], log: ReadLog, classes: Sequence[Name] = ()) -> Array:

@@ -13,6 +13,7 @@ from bitfleet.data.files import DataFile
 from bitfleet.data.formats import FileReader
 from bitfleet.data.join import join_sensors
 from bitfleet.data.lines import lines_to_windows
+from bitfleet.data.names import relabel
 from bitfleet.data.options import FILE, NONE, DataOptions
 from bitfleet.data.path_names import PathNames, Stream
 from bitfleet.data.related_files import doubt_about_sensors, link_parts
@@ -70,7 +71,7 @@ def read_sources(
             _name_by_path(sources, streams, choices[0], "labels", log)
         one_class = allow_one_class and not choices and not path_names.differ_in_words(streams)
         _settle_unlabelled(sources, choices, log, one_class=one_class or options.label == NONE)
-        labels.relabel(sources, options, log, strict=not model)
+        relabel([source.labels for source in sources], options, log, strict=not model)
         link_parts(sources, log)
     return sources
 

@@ -12,10 +12,9 @@ from bitfleet._edge.inference.model import Model
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.frames import FrameKind
 from bitfleet.data import files
-from bitfleet.data.labels import relabel
-from bitfleet.data.names import unify_names
+from bitfleet.data.names import relabel, unify_names
 from bitfleet.data.options import DataOptions
-from bitfleet.data.source import MISSING, Categorical, NoLabelsError, ReadLog, Source
+from bitfleet.data.source import MISSING, Categorical, NoLabelsError, ReadLog
 from bitfleet.recording.file import SUFFIX, Recording, read_recording
 from bitfleet.recording.spans import read_spans
 from bitfleet.recording.windows import device_windows, unlabelled_note
@@ -40,7 +39,7 @@ def recordings_of_codes(paths: list[Path], model: Model) -> list[Recording]:
 
 def read_codes(model: Model, recordings: list[Recording], options: DataOptions, *, labelled: bool) -> EncodedWindows:
     """Each recording's windows, device by device. If `labelled`, only those that have a label."""
-    _check_options(options)
+    check_options_for_codes(options)
     log, parts, sources = ReadLog(), [], []
     spans = read_spans(options.labels, log.notes, options.encoding, options.time_format) if options.labels else []
     for recording in recordings:
@@ -55,10 +54,8 @@ def read_codes(model: Model, recordings: list[Recording], options: DataOptions, 
     )
     kept, labels = np.arange(len(codes)), None
     if labelled:
-        source = Source(recordings[0].path, np.empty((len(codes), 0), np.float32), labels=Categorical.of_text(texts))
-        relabel([source], options, log, strict=False)
-        column = source.labels
-        assert column
+        column = Categorical.of_text(texts)
+        relabel([column], options, log)
         names = unify_names([column], log, model.classes)
         if not len(kept := np.flatnonzero(column.codes != MISSING)):
             raise NoLabelsError("; ".join([*log.notes, "no window has a label, so give --labels or `record --label`"]))
@@ -78,7 +75,7 @@ def read_codes(model: Model, recordings: list[Recording], options: DataOptions, 
     return EncodedWindows(dataset, codes[kept], saturated[kept], times[kept])
 
 
-def _check_options(options: DataOptions) -> None:
+def check_options_for_codes(options: DataOptions) -> None:
     """Refuse the options that are about samples and columns, rather than ignore them."""
     for name, value in vars(options).items():
         if name not in ("labels", "relabel", "encoding", "time_format") and value != getattr(DataOptions(), name):

@@ -54,6 +54,7 @@ def test_evaluate_scores_the_labelled_windows_and_compares_two_models(cli, demo_
     assert "by evidence (default)" in (tmp_path / "report.html").read_text()
     assert f"only {other} gets right: {sum(after > before)}" in cli(*arguments).stdout
     assert bitfleet.evaluate(model, path, labels=labels, relabel="shaking=").scores.windows == 36
+    assert bitfleet.evaluate(model, path, labels=labels, relabel="*=abduction").scores.windows == 66
 
 
 def test_two_models_are_compared_on_a_class_that_only_one_has(model, taught, fleet, tmp_path):

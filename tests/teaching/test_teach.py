@@ -101,6 +101,18 @@ def test_a_label_in_another_letter_case_is_the_models_class(model, unseen, tmp_p
     assert bitfleet.teach(model, path).model.classes == model.classes
 
 
+def test_a_recording_is_relabelled_and_a_wildcard_leaves_its_unlabelled_windows_out(model, shaking, shaken, tmp_path):
+    unlabelled = save(tmp_path / "r.bfr", received_from("e", frames_of(model, model.encode(shaking[50:70]))))
+    taught = bitfleet.teach(model, [shaken, unlabelled], relabel="*=tremor")
+    assert (list(taught.added), taught.recorded.after.windows) == (["tremor"], 50)
+
+
+@pytest.mark.parametrize(("options", "message"), [({"rate": 5}, "--rate does not apply"), ({"groups": [1]}, "array")])
+def test_an_option_that_a_recording_cannot_use_is_refused(model, shaken, options, message):
+    with pytest.raises(bitfleet.BitfleetError, match=message):
+        bitfleet.teach(model, shaken, **options)
+
+
 def test_repeated_teaching_forgets_nothing_and_does_not_grow_the_model(model, seen, unseen, shaking):
     taught_model = taught_from(model, shaking[:50], "shaking").model
     tables = len(taught_model.tree.flat)
