@@ -18,15 +18,18 @@ def give(site: Site, placed: Placed, now: float) -> None:
     try:
         site.models.make_live(rollout.model, rollout.version)
     except BitfleetError:
-        site.orders.give(placed._replace(order=placed.order.amended("cancelled", now)))
+        site.orders.give(placed._replace(order=placed.order.amended("cancelled", now, "its model could not be stored")))
         raise
 
 
 def amend(site: Site, order_id: str, state: OrderState, now: float) -> None:
     """Cancel, resume or reverse an order. The model's file follows a rollout, unless it has changed since."""
     with site.lock:
-        qualifier, order = site.orders.find(order_id)
+        qualifier, order = placed = site.orders.find(order_id)
+        later = site.orders.progress(placed).replaced_by
     amended = Placed(qualifier, order.amended(state, now))
+    if later and amended.order.is_active:
+        raise BitfleetError(f"the order {later} has replaced {order.id}; change that one, or give a new order")
     if (rollout := order.rollout) and rollout.previous and state != "cancelled":
         old, new = (rollout.version, rollout.previous) if state == "reversed" else (rollout.previous, rollout.version)
         if site.models.live_version(rollout.model) == old:

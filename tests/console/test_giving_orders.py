@@ -121,6 +121,10 @@ def test_an_upload_is_served_only_once_its_rollout_starts_and_reversing_takes_it
         order = json.loads(wait_until(lambda: retained)[0].payload)
     assert (order["state"], order["revision"], order["rollout"]["previous"]) == ("reversed", 1, version_of(old))
 
+    later = api.post("/api/orders", json=wanted | {"version": version_of(old)}).json()["id"]
+    assert f"{later} has replaced" in api.put(f"/api/orders/{order_id}", json={"state": "running"}).text
+    assert file.read_bytes() == old
+
 
 def test_a_rollout_from_elsewhere_is_followed_and_its_halt_is_one_alarm_across_a_restart(rig):
     order = new_order("rollout", "cow-*", {"model": "m", "version": VERSION}, MONDAY)

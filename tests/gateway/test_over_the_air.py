@@ -325,6 +325,18 @@ def test_a_rollout_that_cannot_be_given_changes_no_file(new_broker, cli, models,
     assert [each.version for each in bitfleet.models(models)] == [version(OLD)]
 
 
+def test_a_reversal_that_cannot_be_given_changes_neither_the_file_nor_the_order(roll_out, command, models, monkeypatch):
+    def refuse(_session, _order):
+        raise bitfleet.BitfleetError("refused")
+
+    order = roll_out()["order"]
+    assert "has no version" in command("orders", order, "--reverse", "--models", models.parent, status=2)
+    assert command("orders", order)["state"] == "waiting"
+    monkeypatch.setattr("bitfleet.ordering.session.OrderSession.give", refuse)
+    assert "refused" in command("orders", order, "--reverse", "--models", models, status=2)
+    assert bitfleet.models(models)[0].version == version(NEW)
+
+
 @pytest.mark.parametrize(
     ("other", "cause"), [({"channels": 2}, "1 channels, and the model 2"), ({"rate_hz": 100}, "samples at 50 Hz")]
 )
