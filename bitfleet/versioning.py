@@ -41,9 +41,11 @@ class ModelVersion:
 def models(*paths: str | Path, use: str | None = None, spool: str | Path | None = None) -> list[ModelVersion]:
     """List the versions of these model files, or of those in these folders, with each model's newest first.
 
-    `use` first makes that version the current one. The version that it replaces is kept, like any other. `spool` is
-    a gateway's spool folder, where it keeps the versions that it cannot write beside the model.
+    The default is the working folder. `use` first makes that version the current one. The version that it replaces is
+    kept, like any other. `spool` is a gateway's spool folder, where it keeps the versions that it cannot write beside
+    the model.
     """
+    paths = paths or (Path(),)
     files = versions.model_files(map(Path, paths))
     if not files:
         raise BitfleetError(f"there is no .bfm file in {listed(list(map(str, paths)))}")

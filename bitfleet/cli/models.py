@@ -25,7 +25,7 @@ def models(
     """List the versions of models, or go back to one. A model that is replaced is always kept."""
     from bitfleet import versioning
 
-    versions = versioning.models(*(paths or [Path()]), use=use, spool=spool)
+    versions = versioning.models(*(paths or ()), use=use, spool=spool)
     if as_json:
         emit({"versions": [vars(each) | {"path": str(each.path)} for each in versions]})
         return

@@ -26,7 +26,7 @@ def pack(
     """Shrink a model, export it for a device, or import one from libAGF."""
     from bitfleet import packing
 
-    packed = packing.pack(model, output, data=data or (), **options)
+    packed = packing.pack(model, output, data=data or (), note=note, **options)
     note(*packed.notes)
     before, after = packed.before, packed.after
     if as_json:

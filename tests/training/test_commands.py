@@ -73,6 +73,18 @@ def test_a_device_image_predicts_as_its_model_does(cli, demo_blob, demo_data, tm
     ).all()
 
 
+def test_pack_says_how_it_read_the_data(cli, demo_blob, demo_data, tmp_path):
+    notes = cli("evaluate", demo_blob, demo_data).stderr
+    assert "Rate: 50 Hz" in notes
+    assert cli("pack", demo_blob, demo_data, "-o", tmp_path / "m.bfm").stderr == notes
+
+
+def test_models_lists_the_working_folder_by_default(demo_blob, tmp_path, monkeypatch):
+    (tmp_path / "watch.bfm").write_bytes(demo_blob.read_bytes())
+    monkeypatch.chdir(tmp_path)
+    assert [version.name for version in bitfleet.models()] == ["watch"]
+
+
 def test_shrinking_keeps_the_encoder_and_reports_the_loss_of_accuracy(cli, demo_blob, demo_data, tmp_path):
     before = run_json(cli, "inspect", demo_blob)
     flash = before["bytes"] - before["sections"]["classifier"] * 2 // 3
