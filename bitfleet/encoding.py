@@ -12,8 +12,8 @@ from bitfleet._edge.inference.model import Model
 from bitfleet._edge.inference.signal import MAX_WINDOWS
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.frames import Frame, FrameKind, pack_frame
-from bitfleet.arguments import Note, Paths, quiet
-from bitfleet.data.model_input import load_model_and_data
+from bitfleet.arguments import Note, Paths, model_from, paths_from, quiet
+from bitfleet.data import DataOptions, read_for
 from bitfleet.options.commands import EncodeKeywords
 from bitfleet.options.keywords import select, takes_options
 
@@ -32,7 +32,11 @@ def encode(
     if send is not None and send.upper() not in FrameKind.__members__:
         raise BitfleetError(f"--send is one of {', '.join(FrameKind.__members__).lower()}, not {send!r}")
     kind = None if send is None else FrameKind[send.upper()]
-    return _frames(*load_model_and_data(model, data, note, options, labelled=False), per_frame, kind)
+    model = model_from(model)
+    dataset = read_for(model, paths_from(data), DataOptions.of(options), labelled=False)
+    for line in dataset.notes:
+        note(line)
+    return _frames(model, dataset, per_frame, kind)
 
 
 def _frames(model: Model, dataset: Dataset, per_frame: int, kind: FrameKind | None) -> Iterator[bytes]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from bitfleet.planning import Option, Plan
 from bitfleet.reports.fleet_table import duration, number, percent, update_remarks
+from bitfleet.text.phrases import counted
 
 # Each need's row: its title, its figure, how that is shown, and which way the bound points.
 _ROWS: dict[str, tuple[str, str, Callable[[Any], str], str]] = {
@@ -43,8 +44,7 @@ def _settings(option: Option) -> str:
     if heartbeat:
         measure = f"a window every {duration(period)}" if period else "every window"
         return f"measure {measure}, and send a {send} frame when the label changes or after {duration(heartbeat)}"
-    windows = f"{per_frame} window{'s' * (per_frame > 1)}"
-    return f"send a {send} frame of {windows} every {duration(period or option.period_s)}"
+    return f"send a {send} frame of {counted(per_frame, 'window')} every {duration(period or option.period_s)}"
 
 
 def _binding(option: Option) -> str:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -176,16 +177,11 @@ class DatasetBuilder:
 
 def _segment_unit(segments: Sequence[windows.Segment]) -> Unit:
     """What holding out a segment amounts to. Those that only missing values divide are still one run."""
-    runs = Counter([segments[0].label])
+    runs, origin = Counter([segments[0].label]), attrgetter("source", "label", "group", "recording")
     for before, segment in (pair for pair in pairwise(segments) if not pair[1].continues):
-        origin, breaks = (segment.source, segment.label, segment.group, segment.recording), segment.source.breaks
+        breaks = segment.source.breaks
         is_after_gap = breaks is not None and breaks[before.start + 1 : segment.start + 1].any()
-        runs[segment.label] += bool(is_after_gap) or origin != (
-            before.source,
-            before.label,
-            before.group,
-            before.recording,
-        )
+        runs[segment.label] += bool(is_after_gap) or origin(segment) != origin(before)
     if sum(count > 1 for count in runs.values()) <= MIN_VALIDATED_SHARE * len(runs):
         return "stretches"
     sources = {segment.source for segment in segments}

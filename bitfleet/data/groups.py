@@ -29,24 +29,24 @@ def stand_in_groups(
 ) -> tuple[Array | None, Unit]:
     """Each window's folder, file or recording: the largest of those of which every class has at least two."""
     if len(sources) > 1:
-        folders = [source.name.parent for source in sources]
+        folders = np.array([str(source.name.parent) for source in sources])
         # A folder of one class is no subject: it is the class's, or one recording's.
-        codes = np.unique([str(folder) for folder in folders], return_inverse=True)[1][file]
+        codes = np.unique(folders, return_inverse=True)[1][file]
         mixed = len(np.unique(codes * (label.max() + 1) + label)) > len(np.unique(codes))
-        if mixed and _shared_out(label, codes) and not {folder.name.lower() for folder in folders} & {*SPLITS}:
+        are_splits = any(source.name.parent.name.lower() in SPLITS for source in sources)
+        if mixed and not are_splits and _can_hold_out(label, codes):
             log.group = "the folder"
-            return np.array([str(folder) for folder in folders])[file], "folders"
-        if _shared_out(
-            label, codes := np.unique([str(source.name) for source in sources], return_inverse=True)[1][file]
-        ):
+            return folders[file], "folders"
+        paths = np.array([str(source.name) for source in sources])
+        if _can_hold_out(label, np.unique(paths, return_inverse=True)[1][file]):
             log.group = "the file"
-            return np.array([str(source.name) for source in sources])[file], "files"
+            return paths[file], "files"
     if not sources[0].recordings:
         return None, "groups"
     _, first_rows, codes = np.unique(
         file * (int(recording.max()) + 2) + recording + 1, return_index=True, return_inverse=True
     )
-    if not _shared_out(label, codes) or len(first_rows) == len(label):
+    if not _can_hold_out(label, codes) or len(first_rows) == len(label):
         return None, "groups"
     log.group = log.recording
     names = []
@@ -58,7 +58,7 @@ def stand_in_groups(
     return np.array(names)[codes], "recordings"
 
 
-def _shared_out(label: Ints, codes: Ints) -> bool:
+def _can_hold_out(label: Ints, codes: Ints) -> bool:
     """Whether every class is in at least two groups, so that one can be held out."""
     n_groups = int(codes.max()) + 1
     return bool(np.unique(np.unique(label * n_groups + codes) // n_groups, return_counts=True)[1].min() > 1)

@@ -18,7 +18,7 @@ def with_test_files(paths: Sequence[Path], names: Sequence[str]) -> list[Path]:
     """The paths, with any other file that `names` asks for: one elsewhere, or one in a folder's test split."""
     if not names:
         return list(paths)
-    in_test_split = (file for file in files.find(paths, ReadLog(), "test") if any(_names(name, file) for name in names))
+    in_test_split = (file for file in files.find(paths, ReadLog(), "test") if any(_fits(name, file) for name in names))
     elsewhere = (Path(name) for name in names if Path(name).is_file() or ("/" in name and Path(name).is_dir()))
     return [*paths, *in_test_split, *elsewhere]
 
@@ -31,7 +31,7 @@ def split_off(data: Dataset, names: Sequence[str]) -> tuple[Dataset, Dataset]:
     for name in names:
         if any(fits := [fnmatch.fnmatchcase(group.casefold(), name.casefold()) for group in group_names.tolist()]):
             is_test |= np.array(fits)[group_codes]
-        elif any(fits := [_names(name, Path(path)) for path in paths]):
+        elif any(fits := [_fits(name, Path(path)) for path in paths]):
             is_test |= np.array(fits)[path_codes]
         else:
             known = [
@@ -51,7 +51,7 @@ def split_off(data: Dataset, names: Sequence[str]) -> tuple[Dataset, Dataset]:
     return replace(data.take(~is_test & ~is_copy), notes=(*data.notes, *notes)), data.take(is_test)
 
 
-def _names(name: str, file: Path) -> bool:
+def _fits(name: str, file: Path) -> bool:
     """Whether the name or wildcard is that of the file, with or without its suffix, or of a folder that holds it."""
     if Path(name).exists() and file.resolve().is_relative_to(Path(name).resolve()) and name != ".":
         return True

@@ -157,7 +157,7 @@ def _summary(recording: Recording, model: Model | None, notes: list[str], *, wit
         windows = sum(len(part.ends) for part in by_device)
         if recording.start.label or recording.spans:
             notes += unlabelled_note(recording, by_device)
-        if with_episodes and model.exemplars:
+        if with_episodes:
             episodes = tuple(episode for part in by_device for episode in episodes_in(part, model))
     if uncertain := sum(item.time_uncertain for item in recording.received):
         notes.append(f"{counted(uncertain, 'frame')} may have been delayed in transit, and cannot be labelled by time")

@@ -1,4 +1,4 @@
-"""Labelling by time: reading a table of spans (device, start, end and label), and finding the windows in each span."""
+"""Reading a table of spans, which labels data by time. Its columns are device, start, end and label."""
 
 import csv
 import io
@@ -6,7 +6,7 @@ import math
 import re
 import unicodedata
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -14,14 +14,12 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
-import numpy as np
 from dateutil.parser import UnknownTimezoneWarning, parse
 
-from bitfleet._edge.arrays import Array, Floats
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.fields import MAX_TEXT_BYTES
 from bitfleet._edge.spreadsheet import unescape_cell
-from bitfleet.recording.file import ReceivedFrame, Recording, Span
+from bitfleet.recording.file import Span
 from bitfleet.text.reader import CHUNK_CHARACTERS, Readable, read_text
 
 COLUMNS = ("device", "start", "end", "label")
@@ -227,32 +225,3 @@ def _interpretations(text: str) -> set[datetime]:
             parse(text, default=default, dayfirst=day_first)
             for default, day_first in zip(_DEFAULT_DATES, day_first_options, strict=True)
         }
-
-
-def labels_of(
-    recording: Recording, received: Sequence[ReceivedFrame], frame_indices: Array, starts: Floats, ends: Floats
-) -> Array:
-    """A label, or "", for each of one device's windows or samples, which run from `starts` to `ends`.
-
-    `recording` has only that device's spans, and `frame_indices` says which of the `received` frames each came in. A
-    span labels those that lie wholly within it, if their time is certain. The others get the recording's own label,
-    unless their frame ended before the recorder started or a span might have covered them.
-    """
-    device, spans = received[0].device, recording.spans
-    after_start = np.array([item.time >= recording.start.time for item in received])[frame_indices]
-    certain = np.array([not item.time_uncertain for item in received])[frame_indices]
-    names, codes, overlapped = {"": 0}, np.zeros(len(ends), np.int64), np.zeros(len(ends), np.bool_)
-    order = np.argsort(ends, kind="stable")
-    sorted_ends, longest = ends[order], (ends - starts).max()
-    for span in spans:
-        candidates = order[slice(*np.searchsorted(sorted_ends, [span.start, span.end + longest + 1]))]
-        overlapped[candidates[starts[candidates] < span.end]] = True
-        inside = candidates[(starts[candidates] >= span.start) & (ends[candidates] <= span.end) & certain[candidates]]
-        code = names.setdefault(span.label, len(names))
-        if len(conflicts := inside[(codes[inside] != 0) & (codes[inside] != code)]):
-            (one, other), when = sorted([list(names)[codes[conflicts[0]]], span.label]), iso_time(ends[conflicts[0]])
-            raise BitfleetError(f'the labels give {device} both "{one}" and "{other}" at {when}')
-        codes[inside] = code
-    codes[after_start & ~overlapped & (certain | (not spans))] = names.setdefault(recording.start.label, len(names))
-    labels: Array = np.array(list(names), object)[codes]
-    return labels

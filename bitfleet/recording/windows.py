@@ -1,7 +1,7 @@
 """Decoding a recording's frames with a model, into a code, a time and perhaps a label for each window."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +12,7 @@ from bitfleet._edge.inference.model import Model
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.frames import Frame
 from bitfleet.recording.file import ReceivedFrame, Recording
-from bitfleet.recording.spans import EVERY_DEVICE, composed, iso_time, labels_of
+from bitfleet.recording.spans import EVERY_DEVICE, composed, iso_time
 from bitfleet.text.phrases import counted, listed
 
 
@@ -100,6 +100,35 @@ def _timed_windows(
     labels = labels_of(recording, received, frame_indices, starts, ends)
     saturated = np.array([item.frame.saturated for item in received])[frame_indices]
     return DeviceWindows(received[0].device, np.concatenate(values), starts, ends, certain, labels, saturated)
+
+
+def labels_of(
+    recording: Recording, received: Sequence[ReceivedFrame], frame_indices: Array, starts: Floats, ends: Floats
+) -> Array:
+    """A label, or "", for each of one device's windows or samples, which run from `starts` to `ends`.
+
+    `recording` has only that device's spans, and `frame_indices` says which of the `received` frames each came in. A
+    span labels those that lie wholly within it, if their time is certain. The others get the recording's own label,
+    unless their frame ended before the recorder started or a span might have covered them.
+    """
+    device, spans = received[0].device, recording.spans
+    after_start = np.array([item.time >= recording.start.time for item in received])[frame_indices]
+    certain = np.array([not item.time_uncertain for item in received])[frame_indices]
+    names, codes, overlapped = {"": 0}, np.zeros(len(ends), np.int64), np.zeros(len(ends), np.bool_)
+    order = np.argsort(ends, kind="stable")
+    sorted_ends, longest = ends[order], (ends - starts).max()
+    for span in spans:
+        candidates = order[slice(*np.searchsorted(sorted_ends, [span.start, span.end + longest + 1]))]
+        overlapped[candidates[starts[candidates] < span.end]] = True
+        inside = candidates[(starts[candidates] >= span.start) & (ends[candidates] <= span.end) & certain[candidates]]
+        code = names.setdefault(span.label, len(names))
+        if len(conflicts := inside[(codes[inside] != 0) & (codes[inside] != code)]):
+            (one, other), when = sorted([list(names)[codes[conflicts[0]]], span.label]), iso_time(ends[conflicts[0]])
+            raise BitfleetError(f'the labels give {device} both "{one}" and "{other}" at {when}')
+        codes[inside] = code
+    codes[after_start & ~overlapped & (certain | (not spans))] = names.setdefault(recording.start.label, len(names))
+    labels: Array = np.array(list(names), object)[codes]
+    return labels
 
 
 def unlabelled_note(recording: Recording, all_windows: list[DeviceWindows]) -> list[str]:

@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 from bitfleet._firmware_sim.update_cost import UpdateCost
 from bitfleet._firmware_sim.virtual import CAPACITY_DELIVERY, FleetMetrics, VirtualResult
+from bitfleet.text.phrases import counted
 
 HeaderAndRows: TypeAlias = tuple[list[str], list[list[str]]]
 
@@ -67,7 +68,7 @@ def headline(result: VirtualResult) -> str:
     fleet, policy = result.fleet, result.fleet.policy
     links = next(iter(result.links)) if len(result.links) == 1 else f"{len(result.links)} links"
     when = f" on change, at least every {duration(policy.heartbeat_s)}" if policy.heartbeat_s else ""
-    devices = f"{fleet.devices:,} device{'s' * (fleet.devices > 1)}"
+    devices = counted(fleet.devices, "device")
     return f"{devices} on {links} for {duration(fleet.seconds)}, sending {result.send} frames{when}"
 
 

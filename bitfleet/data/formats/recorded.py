@@ -15,8 +15,8 @@ from bitfleet._edge.link.frames import Frame, FrameKind, read_raw
 from bitfleet.data.options import DataOptions
 from bitfleet.data.source import Categorical, ReadLog, Source
 from bitfleet.recording.file import Recording, read_recording
-from bitfleet.recording.spans import labels_of, read_spans
-from bitfleet.recording.windows import by_device, device_windows
+from bitfleet.recording.spans import read_spans
+from bitfleet.recording.windows import by_device, device_windows, labels_of
 
 _PAUSE_S = 1.0  # if a frame arrives this much later than its number of samples explains, sampling has paused
 
