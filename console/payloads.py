@@ -12,8 +12,9 @@ from typing import Any, NamedTuple, TypeAlias
 import orjson
 
 from bitfleet._console.history import windows
-from bitfleet._console.history.days import END_OF_TIME
+from bitfleet._edge.link import statuses
 from bitfleet._edge.link.device_facts import DeviceFacts, read_facts
+from bitfleet._edge.link.statuses import number, optional_number
 
 Fields: TypeAlias = dict[str, Any]
 
@@ -65,38 +66,26 @@ class Result(NamedTuple):
 
 def text(value: object) -> str:
     """A name or a label as it is stored. PostgreSQL's text cannot hold NUL, so its symbol stands in."""
-    if not isinstance(value, str | int | float):
-        raise TypeError("a name must be text or a number")
-    return str(value)[:_MAX_TEXT].replace("\0", "\N{SYMBOL FOR NULL}")
-
-
-def number(value: Any, low: float = 0, high: float = END_OF_TIME - 1e7) -> float:
-    if not low <= value <= high:
-        raise ValueError(f"{value} is out of range")
-    return float(value)
-
-
-def _optional(value: Any, low: float, high: float) -> float | None:
-    return None if value is None else number(value, low, high)
+    return str(statuses.name(value))[:_MAX_TEXT].replace("\0", "\N{SYMBOL FOR NULL}")
 
 
 def read_status(fields: Fields) -> Status:
-    link = dict(fields.get("link") or {})
+    status, link = statuses.read_status(fields), dict(fields.get("link") or {})
     return Status(
-        online=fields["status"] == "online",
-        last_seen=number(fields["last_seen"]),
-        gateway=text(fields["gateway"]),
-        problem=text(fields["problem"]) if fields.get("problem") else None,
-        battery=_optional(fields.get("battery"), 0, 100),
+        online=status.online,
+        last_seen=status.last_seen,
+        gateway=text(status.gateway),
+        problem=status.problem and text(status.problem),
+        battery=status.battery,
         via=text(link.get("via", "")),
-        rssi=_optional(link.get("rssi"), -1e9, 1e9),
-        snr=_optional(link.get("snr"), -1e9, 1e9),
-        spreading_factor=_optional(link.get("spreading_factor"), 0, 99),
-        frames=int(number(fields.get("frames", 0))),
-        lost=int(number(fields.get("lost", 0))),
-        reboots=int(number(fields.get("reboots", 0))),
-        interval_s=number(fields.get("interval_s") or 0),
-        heartbeat_s=min(int(number(fields.get("heartbeat_s") or 0)), _MAX_HEARTBEAT_S),
+        rssi=optional_number(link.get("rssi"), -1e9, 1e9),
+        snr=optional_number(link.get("snr"), -1e9, 1e9),
+        spreading_factor=optional_number(link.get("spreading_factor"), 0, 99),
+        frames=status.frames,
+        lost=status.lost,
+        reboots=status.reboots,
+        interval_s=status.interval_s or 0.0,
+        heartbeat_s=min(int(status.heartbeat_s), _MAX_HEARTBEAT_S),
         facts=shared_facts(fields),
     )
 
@@ -143,9 +132,8 @@ def restore_status(fields: Fields) -> Status:
 
 
 def read_state(fields: Fields) -> State:
-    """The state in a state's payload, or in an event's."""
-    label = text(fields["label"])
-    return State(label, bool(fields.get("unfamiliar", label == "unknown")), number(fields["since"]))
+    label, unfamiliar, since = statuses.read_state(fields)
+    return State(text(label), unfamiliar, since)
 
 
 def read_version(fields: Fields) -> str:

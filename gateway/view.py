@@ -6,8 +6,9 @@ import time
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from bitfleet._edge.link import serialisation
+from bitfleet._edge.link import serialisation, statuses
 from bitfleet._edge.link.device_facts import read_facts
+from bitfleet._edge.link.progress import MALFORMED
 from bitfleet._edge.link.topics import DeviceTopic, Topics
 
 if TYPE_CHECKING:  # importing the model would import numba, which a viewer does not need
@@ -106,17 +107,17 @@ class FleetView:
         apply = self._apply_status if topic.kind == "status" else self._apply_state_or_result
         try:
             changes = apply(device, topic, serialisation.unpack(payload))
-        except (ValueError, TypeError, LookupError, AttributeError, OverflowError):
+        except MALFORMED:
             return []
         self.devices[name] = device
         return changes
 
     def _apply_status(self, device: DeviceView, topic: DeviceTopic, fields: dict[str, Any]) -> list[FleetChange]:
-        status, problem = str(fields["status"]), fields["problem"] and str(fields["problem"])
-        facts, was_reported = read_facts(fields), _reported_text(device)
+        stated, facts, was_reported = statuses.read_status(fields), read_facts(fields), _reported_text(device)
+        status, problem = "online" if stated.online else "offline", stated.problem
         changed = (status, problem) != (device.status, device.problem)
-        device.last_seen = max(device.last_seen or 0, float(fields["last_seen"]))
-        device.lost, device.gateway = int(fields["lost"]), str(fields["gateway"])
+        device.last_seen = max(device.last_seen or 0, stated.last_seen)
+        device.lost, device.gateway = stated.lost, stated.gateway
         device.status, device.problem = status, problem
         device.battery, device.firmware, device.model_version = facts.battery, facts.firmware, facts.model_version
         device.settings, device.wanted, device.needs_cable = facts.settings, facts.wanted, facts.needs_cable
@@ -128,16 +129,16 @@ class FleetView:
     def _apply_state_or_result(
         self, device: DeviceView, topic: DeviceTopic, fields: dict[str, Any]
     ) -> list[FleetChange]:
-        model, label, change = device.models.get(topic.model) or ModelView(), fields["label"], None
-        if not isinstance(label, str | int | float):
-            raise TypeError("a label must be text or a number")
+        model, change = device.models.get(topic.model) or ModelView(), None
         if topic.kind == "state":
-            change = FleetChange(topic.device, "state", topic.model, label) if label != model.state else None
-            model.state, model.since = label, float(fields["since"])
-            model.unfamiliar = bool(fields.get("unfamiliar", label == "unknown"))  # 0.1.0 has only the label
+            state = statuses.read_state(fields)
+            change = (
+                FleetChange(topic.device, "state", topic.model, state.label) if state.label != model.state else None
+            )
+            model.state, model.unfamiliar, model.since = state
         else:
-            scores = fields["confidence"], fields.get("novelty")
-            model.confidence, model.novelty = (None if score is None else float(score) for score in scores)
+            label, scores = statuses.name(fields["label"]), (fields["confidence"], fields.get("novelty"))
+            model.confidence, model.novelty = map(statuses.optional_number, scores)
             model.label, device.last_seen = label, time.time()
             self.results += 1
         if topic.kind == "class" or model.version is None:

@@ -17,6 +17,7 @@ from bitfleet._console.store.writes import Writes
 from bitfleet._edge.arrays import Floats
 from bitfleet._edge.link.frames import FrameKind, parse_frame, read_raw
 from bitfleet._edge.link.progress import FetchedSample
+from bitfleet._edge.link.statuses import number
 
 SHAPE_KEYS = "model", "window", "channels", "rate_hz", "in_counts"
 
@@ -51,18 +52,18 @@ def add_sample(writes: Writes, fleet: Fleet, name: str, sample: FetchedSample) -
     window, n_channels = counts.shape
     if not {len(sample.channels), len(sample.scales), len(sample.offsets)} <= {0, n_channels}:
         raise ValueError("a sample must have a name, a scale and an offset for each channel, or none")
-    time, model = payloads.number(sample.time), sample.model and payloads.text(sample.model)
+    time, model = number(sample.time), sample.model and payloads.text(sample.model)
     fields = {
         "order": sample.order,
         "model": model,
         "version": sample.version and payloads.text(sample.version),
         "window": window,
-        "hop": int(payloads.number(sample.hop)),
+        "hop": int(number(sample.hop)),
         "rate_hz": rate_hz,
         "channels": list(map(payloads.text, sample.channels)) or [""] * n_channels,
         "in_counts": not sample.scales,
-        "scales": [payloads.number(scale, 0, 1e38) for scale in sample.scales] or [1],
-        "offsets": [payloads.number(offset, -1e12) for offset in sample.offsets] or [0],
+        "scales": [number(scale, 0, 1e38) for scale in sample.scales] or [1],
+        "offsets": [number(offset, -1e12) for offset in sample.offsets] or [0],
         "board": sample.board.hex(),
     }
     device = fleet.device(name)

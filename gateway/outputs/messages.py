@@ -7,6 +7,7 @@ from typing import NamedTuple, assert_never
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.link import serialisation
 from bitfleet._edge.link.frames import pack_frame
+from bitfleet._edge.link.progress import MALFORMED
 from bitfleet._gateway.config import Config
 from bitfleet._gateway.event_log import EventLog
 from bitfleet._gateway.failover import Failover
@@ -109,7 +110,7 @@ class MessageCodec:
                 if parsed.kind == "status"
                 else payloads.read_state(parsed.device, parsed.model, fields)
             )
-        except (ValueError, TypeError, LookupError, OverflowError) as error:
+        except MALFORMED as error:
             self._event_log.incident("bad_retained", f"ignored the message on {topic!r}: {error!r}")
             return
         if gateway == self._gateway_id:

@@ -7,7 +7,7 @@ without decoding them.
 
 from typing import Any, TypeAlias
 
-from bitfleet._edge.inference.model import UNKNOWN
+from bitfleet._edge.link import statuses
 from bitfleet._edge.link.device_facts import read_facts
 from bitfleet._edge.link.frames import FrameKind
 from bitfleet._gateway.routing.records import DeviceState, DeviceStatus, FrameResult, Reported, StateEvent
@@ -102,19 +102,18 @@ def _reported_fields(status: DeviceStatus) -> Fields:
 
 def read_state(device: str, model: str, fields: Fields) -> DeviceState:
     """The inverse of `state_fields`. Any client may have written the payload, so a bad value raises an error."""
-    if not isinstance(fields["label"], str | int | float):
-        raise TypeError("a label must be text or a number")
+    label, unfamiliar, since = statuses.read_state(fields)
     return DeviceState(
         device=device,
         model=model,
         version=str(fields.get("version", "")),
-        label=fields["label"],
-        unfamiliar=bool(fields.get("unfamiliar", fields["label"] == UNKNOWN)),
-        since=_number(fields["since"]),
+        label=label,
+        unfamiliar=unfamiliar,
+        since=since,
         time_uncertain=bool(fields.get("time_uncertain")),
         seq=_count(fields["seq"]),
         boot=_count(fields["boot"]),
-        last_seen=_number(fields["last_seen"]),
+        last_seen=statuses.number(fields["last_seen"]),
         encoder_id=_encoder_id(fields["encoder"]),
         lapsed=bool(fields.get("lapsed")),
     )
@@ -122,27 +121,28 @@ def read_state(device: str, model: str, fields: Fields) -> DeviceState:
 
 def read_status(device: str, fields: Fields) -> DeviceStatus:
     """The inverse of `status_fields`. Any client may have written the payload, so a bad value raises an error."""
+    status = statuses.read_status(fields)
     encoder_id = None if fields["encoder"] is None else _encoder_id(fields["encoder"])
     # Every model that has an encoder reads its raw frames, so those stand in for a type that is not stated.
     kind, _, frame_id = str(fields.get("frame_type") or f"raw {fields['encoder']}").partition(" ")
     checkpoint, models = fields.get("checkpoint"), dict(fields.get("models", {}))
     return DeviceStatus(
         device=device,
-        online=fields["status"] == "online",
-        last_seen=_number(fields["last_seen"]),
-        frames=_count(fields["frames"]),
-        lost=_count(fields["lost"]),
+        online=status.online,
+        last_seen=status.last_seen,
+        frames=status.frames,
+        lost=status.lost,
         duplicates=_count(fields["duplicates"]),
-        reboots=_count(fields["reboots"]),
+        reboots=status.reboots,
         checkpoint=Checkpoint(*(_count(checkpoint[name]) for name in Checkpoint._fields)) if checkpoint else None,
         frame_type=None if encoder_id is None else (FrameKind[kind.upper()], _encoder_id(frame_id)),
         encoder_id=encoder_id,
         models={str(name): str(version) for name, version in models.items()},
         link=LinkInfo(**fields["link"]) if fields["link"] else None,
-        problem=None if fields["problem"] is None else str(fields["problem"]),
-        interval_s=None if fields["interval_s"] is None else _number(fields["interval_s"]),
-        heartbeat_s=_number(fields["heartbeat_s"]),
-        battery=_number(fields["battery"]) if "battery" in fields else None,
+        problem=status.problem,
+        interval_s=status.interval_s,
+        heartbeat_s=status.heartbeat_s,
+        battery=status.battery,
         reported=_read_reported(fields) if "report" in fields else None,
         needs_cable=bool(fields["needs_cable"]) if "needs_cable" in fields else None,
     )
@@ -154,14 +154,8 @@ def _read_reported(fields: Fields) -> Reported:
     return Reported(*versions, facts.settings, facts.wanted, fields.get("bounds"), facts.downlinks, report)
 
 
-def _number(value: Any) -> float:
-    if not 0 <= value < 1e15:
-        raise ValueError(f"{value} is out of range")
-    return float(value)
-
-
 def _count(value: Any) -> int:
-    return int(_number(value))
+    return int(statuses.number(value))
 
 
 def _encoder_id(value: Any) -> int:
