@@ -59,6 +59,11 @@ def read_sources(
 
     if groups:
         _name_by_path(sources, streams, groups, "groups", log)
+    elif options.group not in (None, "", NONE) and not any(source.groups for source in sources):
+        raise BitfleetError(
+            f'{sources[0].path}: no column "{options.group}" for --group; to take the groups from the paths, give '
+            "--group folder, --group file or --pattern"
+        )
     if not (model or options.sensor or options.pattern or FILE in (options.label, options.group)):
         doubt_about_sensors(sources, log)
     for source in sources:

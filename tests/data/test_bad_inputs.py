@@ -142,3 +142,15 @@ def test_the_quick_test_for_leaks_lets_every_finding_through(seed):
     assert found.sum() >= 3
     assert passes[found].all()
     assert not passes[-1]
+
+
+def test_a_group_that_no_file_has_is_refused_in_arrays_and_in_joined_sensors(tmp_path):
+    np.save(tmp_path / "X.npy", RNG.normal(size=(300, 8, 3)))
+    np.save(tmp_path / "y.npy", CLASS)
+    (folder := tmp_path / "sensors").mkdir()
+    for sensor in "acc", "gyro":
+        log(folder / f"{sensor}.csv", cow=np.arange(1200) // 600)
+    assert set(read(folder, group="cow").groups) == {0, 1}
+    for path in tmp_path / "X.npy", folder:
+        with pytest.raises(BitfleetError, match='no column "caw" for --group'):
+            read(path, group="caw")
