@@ -59,6 +59,8 @@ class Failover:
         """Handle a partner's status or state. A retained one may be of a device that this gateway has never heard."""
         if retained:
             self._table.restore(report, now, inherited=True)
+        if isinstance(report, DeviceStatus) and report.device in self._table.devices and self._table.listener:
+            self._table.listener.inherit(report, now)
         frame = report if isinstance(report, DeviceState) else report.checkpoint
         name = report.device  # its report may come before its first frame
         if frame and (name in self._table.devices or len(self._progress) < self._max_devices):

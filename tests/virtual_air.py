@@ -31,6 +31,7 @@ from bitfleet._firmware_sim.updater import Updater, python_board
 from bitfleet._gateway.config import Config
 from bitfleet._gateway.control.controller import Controller
 from bitfleet._gateway.event_log import EventLog
+from bitfleet._gateway.failover import Failover
 from bitfleet._gateway.outputs.messages import MessageCodec
 from bitfleet._gateway.routing.catalog import Catalog
 from bitfleet._gateway.routing.router import Router
@@ -145,9 +146,10 @@ class Air:
         )
         self.control = Controller(self.config, self.router.table, self.event_log)
         self.control.restore_saved(self.disk)
+        failover = Failover(self.config, self.router.table, self.event_log)
         for topic, payload in list(self.retained.items()):
             self.control.receive(topic, payload)
-            self.codec.receive(self.router.table, topic, payload, self.now, retained=True)
+            self.codec.receive(self.router.table, topic, payload, self.now, retained=True, failover=failover)
         self.router.table.start_listening(self.now)
         self.control.note_connection(self.now)
 

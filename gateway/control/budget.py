@@ -14,6 +14,7 @@ from bitfleet._edge.link.order_cost import DAY_S
 from bitfleet._edge.link.regions import DUTY_PERIOD_S
 
 _KEY = "#charges "  # before a device's name. No topic starts so.
+_MAX_INHERITED = 1000  # any client may have written the count
 
 
 @dataclass(slots=True, eq=False)
@@ -24,6 +25,8 @@ class Charge:
     is_sent: bool = False
     samples_s: float = 0.0
     """The uplink airtime of the samples that it asks for."""
+    is_inherited: bool = False
+    """Another process sent it, at or before `time`."""
 
 
 @dataclass(slots=True)
@@ -64,6 +67,16 @@ class Budget:
         charges.append(charge)
         self._radio_gateways[charge.radio_gateway].used_s += charge.duty_s
         self._changed.add(device)
+
+    def inherit(self, device: str, used: int, stated_at: float) -> None:
+        """Count the downlinks that another process states for the day before `stated_at`, beyond those known here."""
+        known = self._charges.get(device, [])
+        own = [charge for charge in known if not charge.is_inherited]
+        unknown = min(used, _MAX_INHERITED) - sum(charge.time > stated_at - DAY_S for charge in own)
+        if unknown > 0 or len(own) < len(known):
+            inherited = [Charge("", 0.0, stated_at, is_sent=True, is_inherited=True) for _ in range(unknown)]
+            self._charges[device] = sorted(own + inherited, key=lambda charge: (not charge.is_sent, charge.time))
+            self._changed.add(device)
 
     def mark_sent(self, device: str, now: float) -> None:
         if self.is_queued(device):

@@ -21,7 +21,7 @@ from bitfleet._gateway.control.sender import Sender
 from bitfleet._gateway.event_log import EventLog
 from bitfleet._gateway.routing.device import TrackedDevice
 from bitfleet._gateway.routing.device_table import DeviceTable
-from bitfleet._gateway.routing.records import Reported
+from bitfleet._gateway.routing.records import DeviceStatus, Reported
 from bitfleet._gateway.traffic import Uplink
 
 _HOUSEKEEPING_S = 600
@@ -33,7 +33,7 @@ class Controller:
         self.jobs = Jobs(config, images, event_log)
         self.reports = ReportReader(config.topics, table, images, self.jobs.to_publish)
         self._reviewer = Reviewer(table, self.jobs, self.reports, self.budget, is_active=not config.failover)
-        self._sender = Sender(self._reviewer, self.jobs, self.reports, self.budget, event_log)
+        self._sender = Sender(table, self._reviewer, self.jobs, self.reports, self.budget, event_log)
         self.watched, self.downlinks = self._reviewer.watched, self._sender.downlinks
         self._table, self._topics = table, config.topics
         self._due: dict[str, None] = {}  # the devices to review
@@ -70,6 +70,11 @@ class Controller:
     def restore(self, name: str, reported: Reported) -> None:
         self.reports.restore(name, reported)
         self._due[name] = None
+
+    def inherit(self, status: DeviceStatus, now: float) -> None:
+        """Keep to the allowance that an earlier process or the active partner has partly used."""
+        if status.reported and (link := status.reported.downlinks) and link.per_day:
+            self.budget.inherit(status.device, link.used_today, min(status.last_seen, now))
 
     def forget(self, name: str) -> None:
         self.reports.forget(name)

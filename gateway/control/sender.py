@@ -11,6 +11,7 @@ from bitfleet._gateway.control.reporter import Outstanding, Reporter
 from bitfleet._gateway.control.reviewer import Choice, Reviewer
 from bitfleet._gateway.event_log import EventLog
 from bitfleet._gateway.routing.device import TrackedDevice
+from bitfleet._gateway.routing.device_table import DeviceTable
 from bitfleet._gateway.traffic import Downlink, RadioPath, SerialPath, Uplink
 
 _ASKING_FRAMES, _MIN_ASKING_S = 4, 5  # how long like devices leave it to one of them to describe their board
@@ -18,10 +19,16 @@ _ASKING_FRAMES, _MIN_ASKING_S = 4, 5  # how long like devices leave it to one of
 
 class Sender:
     def __init__(
-        self, reviewer: Reviewer, jobs: Jobs, reports: ReportReader, budget: Budget, event_log: EventLog
+        self,
+        table: DeviceTable,
+        reviewer: Reviewer,
+        jobs: Jobs,
+        reports: ReportReader,
+        budget: Budget,
+        event_log: EventLog,
     ) -> None:
         self._reviewer, self._jobs, self._reports, self._budget = reviewer, jobs, reports, budget
-        self._event_log = event_log
+        self._table, self._event_log = table, event_log
         self.downlinks: list[Downlink] = []  # to be sent
         self._asked: dict[int, tuple[str, float]] = {}  # by a description's CRC, who was asked for it and until when
 
@@ -81,6 +88,7 @@ class Sender:
             duty_s = path.region.duty_s(len(payload), path.spreading_factor)
             charge = Charge(path.radio_gateway, duty_s, now, samples_s=step.samples_s)
             self._budget.queue(name, charge, repeats_request=repeats_request)
+            self._table.schedule_status(name)  # a standby learns from it how much of the allowance is left
         elif isinstance(path, SerialPath):
             path.reserve(len(payload) + len(name), now)
         self._event_log.downlinks += 1

@@ -12,6 +12,8 @@ from bitfleet._edge.link.description import FirmwareLimits, Traits
 from bitfleet._edge.link.device_facts import read_facts
 from bitfleet._edge.link.order_cost import estimate
 from bitfleet._edge.link.orders import new_order
+from bitfleet._gateway.config import Config
+from bitfleet._gateway.control.budget import Budget, Charge
 from bitfleet._gateway.traffic import LinkInfo, Uplink
 
 OLD, NEW, NEWER = (model_of_size(seed) for seed in (1, 2, 3))
@@ -67,6 +69,29 @@ def test_the_allowance_holds_across_restarts_of_the_gateway_and_an_empty_broker(
         air.start_gateway()
     assert (air.busiest_day(), len(air.aired)) == (3, 11)
     assert air.finish(order).counts["updated"] == 1
+
+
+@pytest.mark.parametrize("successor", ["g", "standby"])
+def test_the_allowance_holds_when_the_file_is_lost_or_a_standby_takes_over(successor):
+    air = fleet(1, 1800, radio=Radio(spreading_factor=9, per_day=3), tick_s=600)
+    order = air.roll_out(NEW)
+    air.run(5 * HOUR)
+    air.config, air.disk = Config(id=successor, failover=("g", "standby")), {}
+    air.start_gateway()
+    air.control.set_active(True)
+    assert air.finish(order, 5 * DAY).counts["updated"] == 1
+    assert (air.busiest_day(), len(air.aired)) == (3, 11)
+
+
+def test_a_standby_follows_the_count_of_its_partner_up_and_down():
+    budget = Budget()
+    budget.queue("d", Charge("roof", 1.0, 0.0), repeats_request=False)
+    budget.mark_sent("d", 0.0)
+    for stated, counted in (3, 3), (5, 5), (2, 2), (0, 1):
+        budget.inherit("d", stated, HOUR)
+        assert budget.used_today("d", HOUR) == counted
+    budget.inherit("d", 4, HOUR)
+    assert [budget.used_today("d", time) for time in (DAY - 1, DAY + 1, DAY + HOUR + 1)] == [4, 3, 0]
 
 
 def test_the_estimate_counts_the_allowance_that_is_already_used():
