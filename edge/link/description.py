@@ -211,7 +211,8 @@ def _read_exported(reader: Reader) -> Description:
 
 def _read_limits(data: bytes) -> FirmwareLimits:
     *numbers, traits, firmware = _LIMITS.unpack(data[-_LIMITS.size :])
-    text = _shown(firmware.partition(b"\0")[0].decode(errors="replace"))
+    # The replacement character takes three bytes, so with it the version might not fit its field again.
+    text = _shown(firmware.partition(b"\0")[0].decode(errors="replace").replace("\N{REPLACEMENT CHARACTER}", "?"))
     limits = replace(FirmwareLimits(*numbers), traits=Traits(traits), firmware=text)
     if problem := limits.problem:
         raise BlobError(problem)

@@ -106,6 +106,12 @@ def test_damaged_messages_raise_nothing_but_a_frame_error():
                     read(data)
 
 
+def test_a_firmware_version_that_is_cut_inside_a_letter_can_be_passed_on():
+    board = parse_description(BOARD.pack()[:-12] + "1.2.0-rc1-bêta".encode()[:12])
+    assert board.limits.firmware == "1.2.0-rc1-b?"
+    assert parse_description(board.pack()) == board
+
+
 def test_an_image_of_1_kib_takes_six_downlinks_of_222_bytes_even_if_one_channel_has_new_steps():
     for channel in range(6):
         retrained = with_signal(MODEL, exponents=MODEL.encoder.signal.exponents + (np.arange(6) == channel))
