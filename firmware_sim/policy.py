@@ -179,7 +179,8 @@ def fitted_schedule(model: Model, policy: Policy, link: RadioLink) -> SendSchedu
     schedule = SendSchedule(model, policy, link)
     if (windows := max(1, schedule.max_windows(schedule.send))) == policy.per_frame:
         return schedule
-    period_s = policy.period_s and policy.period_s * windows / policy.per_frame
+    # Rounding must not take the period below its minimum of 1 ms for each window.
+    period_s = policy.period_s and max(policy.period_s * windows / policy.per_frame, windows / 1000)
     return SendSchedule(model, replace(policy, per_frame=windows, period_s=period_s), link)
 
 

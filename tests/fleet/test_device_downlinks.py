@@ -27,7 +27,7 @@ from bitfleet._edge.link.frames import parse_frame
 from bitfleet._edge.link.reports import Phase, Refusal, ReportJoiner, is_report
 from bitfleet._edge.link.uploads import UploadJoiner, is_upload, parse_upload
 from bitfleet._firmware_sim.connection import DeviceConnection
-from bitfleet._firmware_sim.firmware import report_load
+from bitfleet._firmware_sim.firmware import report_load, schedule_for
 from bitfleet.launch import running_gateway
 
 EXACT = bitfleet.Hardware(drift_ppm=0)
@@ -166,6 +166,12 @@ def test_settings_change_the_frames_and_too_many_windows_for_the_link_go_in_seve
     assert rig.peer.report.settings == wanted
     assert {len(frame.body) for frame in frames} == {4 * 11}
     assert [frame.spacing_ms for frame in frames] == pytest.approx([10_000] * 4, rel=0.021)
+
+
+def test_the_shortest_period_is_kept_when_its_windows_go_in_several_frames(model):
+    link = bitfleet.LINKS["plain"].with_constants({"payload_bytes": 20})
+    schedule = schedule_for(model, DeviceSettings(period_ms=9, per_frame=9), link)
+    assert (schedule.policy.per_frame, schedule.policy.period_s) == (3, 0.003)
 
 
 def test_requested_samples_are_the_windows_that_were_measured(model):
