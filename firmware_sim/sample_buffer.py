@@ -44,7 +44,7 @@ class SampleBuffer:
 
     def _checked(self, block: Floats) -> Floats:
         (n_channels,) = self._sample_shape
-        if block.ndim < 2 and n_channels in (1, block.size):
+        if block.ndim < 2 and (n_channels == 1 or block.size in (0, n_channels)):
             block = block.reshape(-1, n_channels)
         if block.shape[1:] != self._sample_shape:
             raise BitfleetError(f"the model takes samples of {n_channels} channels, not shape {block.shape}")

@@ -78,6 +78,14 @@ def test_feeding_samples_one_at_a_time_gives_the_same_frames_as_one_block(model)
     assert sent == run(model, samples)[1]
 
 
+def test_an_empty_list_of_samples_changes_nothing(model):
+    samples, sent = stream(model, 2), []
+    device = Device(model, sent.append, hardware=NO_DRIFT)
+    for block in [], samples[:40], [], samples[40:]:
+        device.feed(block)
+    assert sent == run(model, samples)[1]
+
+
 @pytest.mark.parametrize("send", FRAME_KINDS)
 def test_every_kind_of_frame_gives_the_models_labels(model, send):
     windows, codec = recordings(model).windows[:48], PayloadCodec(model)
