@@ -20,7 +20,6 @@ from bitfleet._edge.link.downlinks import (
     Fragment,
     Start,
     fragment_bytes,
-    transfer_downlinks,
 )
 from bitfleet._edge.link.reports import Phase, Refusal, Report
 
@@ -31,7 +30,6 @@ class Transfer:
     """The device image, the board's sensor table and the signature."""
     image_crc: int
     """What the device reports once it runs the model."""
-    has_classifier: bool
 
     def received(self, report: Report) -> int | None:
         """How many of these bytes a device has, or None if it is not receiving them."""
@@ -44,10 +42,6 @@ class Transfer:
         if (at := self.received(report)) is None:
             return Start(len(self.data), self._units(0, fragment_bytes(max_bytes, START_HEADER_BYTES)))
         return Fragment(self._units(at, fragment_bytes(max_bytes)))
-
-    def downlinks(self, max_bytes: int) -> int:
-        """How many it takes if none is lost, with the confirmation."""
-        return transfer_downlinks(len(self.data), max_bytes)
 
     def _units(self, at: int, room: int) -> bytes:
         data = self.data[at : at + room]
@@ -121,4 +115,4 @@ def _transfer(
         raise RefusedError(Refusal.SLOT, message)
     fit.check_frames(model, settings, limits, classifier=classifier)
     fit.check_ram(model, limits, classifier=classifier)
-    return Transfer(data, fit.image_crc(image), classifier)
+    return Transfer(data, fit.image_crc(image))

@@ -15,7 +15,7 @@ import orjson
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.link import serialisation
 from bitfleet._edge.link.description import MAX_DESCRIPTION_BYTES
-from bitfleet._edge.link.orders import Order, OrderKind, read_order
+from bitfleet._edge.link.orders import Order, read_order
 from bitfleet._edge.link.topics import Topics
 
 DeviceOutcome: TypeAlias = Literal["pending", "updated", "failed", "skipped", "needs_cable"]
@@ -207,9 +207,8 @@ class OrderBook:
             raise BitfleetError(f"there is no order {order_id!r}; `bitfleet orders` lists those that there are")
         return self.orders[order_id]
 
-    def newest_first(self, kind: OrderKind | None = None) -> list[Order]:
-        wanted = (order for order in self.orders.values() if kind in (None, order.kind))
-        return sorted(wanted, key=lambda order: order.created, reverse=True)
+    def newest_first(self) -> list[Order]:
+        return sorted(self.orders.values(), key=lambda order: order.created, reverse=True)
 
     def progress(self, order_id: str) -> Progress:
         """A device that several gateways have served counts once, as it was most recently seen."""

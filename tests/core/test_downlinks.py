@@ -10,7 +10,7 @@ from models import random_model
 from bitfleet._edge.blob import image
 from bitfleet._edge.board.fit import RefusedError, describe, image_crc
 from bitfleet._edge.board.sensors import sensors_for
-from bitfleet._edge.board.transfer import Transfer, build_transfer, image_crcs
+from bitfleet._edge.board.transfer import build_transfer, image_crcs
 from bitfleet._edge.errors import BitfleetError, FrameError
 from bitfleet._edge.link.description import FirmwareLimits, Traits, parse_description
 from bitfleet._edge.link.downlinks import (
@@ -24,6 +24,7 @@ from bitfleet._edge.link.downlinks import (
     is_downlink,
     pack_downlink,
     parse_downlink,
+    transfer_downlinks,
 )
 from bitfleet._edge.link.frames import Frame, FrameKind, pack_frame, parse_frame
 from bitfleet._edge.link.reports import Phase, Refusal, Report, ReportJoiner, Sampling, is_report, pack_report
@@ -116,7 +117,7 @@ def test_an_image_of_1_kib_takes_six_downlinks_of_222_bytes_even_if_one_channel_
     for channel in range(6):
         retrained = with_signal(MODEL, exponents=MODEL.encoder.signal.exponents + (np.arange(6) == channel))
         table_bytes = len(build_transfer(retrained, BOARD, SETTINGS).data) - len(image(retrained))
-        assert Transfer(bytes(1024 + table_bytes), 0, has_classifier=True).downlinks(222) == 6
+        assert transfer_downlinks(1024 + table_bytes, 222) == 6
 
 
 def test_the_encoder_goes_alone_only_if_the_classifier_does_not_fit_and_the_device_needs_none():

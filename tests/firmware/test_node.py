@@ -14,7 +14,15 @@ from bitfleet._edge.board.transfer import build_transfer, image_crcs
 from bitfleet._edge.inference.tree import Tree
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.description import Traits
-from bitfleet._edge.link.downlinks import Cancel, Confirm, DeviceSettings, Sample, Set, pack_downlink
+from bitfleet._edge.link.downlinks import (
+    Cancel,
+    Confirm,
+    DeviceSettings,
+    Sample,
+    Set,
+    pack_downlink,
+    transfer_downlinks,
+)
 from bitfleet._edge.link.envelope import wrap
 from bitfleet._edge.link.frames import FrameKind, parse_frame
 from bitfleet._edge.link.reports import REPORT_FRAMES, Phase, Refusal, ReportJoiner, Sampling, is_report
@@ -65,7 +73,7 @@ class Sensor:
 
     def update(self, model, *, radio=True):
         transfer = build_transfer(model, self.board, self.reports[-1].settings)
-        for left in reversed(range(transfer.downlinks(242) - 1)):
+        for left in reversed(range(transfer_downlinks(len(transfer.data), 242) - 1)):
             self.command(transfer.next_command(self.reports[-1], 242), radio=radio or left)
 
     def check_frames(self, *models):

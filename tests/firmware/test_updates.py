@@ -41,6 +41,7 @@ from bitfleet._edge.link.downlinks import (
     Set,
     Start,
     pack_downlink,
+    transfer_downlinks,
 )
 from bitfleet._edge.link.frames import read_raw
 from bitfleet._edge.link.reports import Phase, Refusal, Sampling, is_report
@@ -62,7 +63,7 @@ def update(twins, model, limit=242):
 
 def unchecked(blob, channels=3):
     """A transfer that a gateway would not have sent."""
-    return Transfer(blob + short_table(blob, [None] * channels), image_crc(blob), has_classifier=True)
+    return Transfer(blob + short_table(blob, [None] * channels), image_crc(blob))
 
 
 @FIRMWARES
@@ -128,7 +129,7 @@ def test_a_trial_is_rolled_back_if_it_is_cancelled_unconfirmed_or_keeps_rebootin
 def test_a_transfer_resumes_at_the_same_byte_after_every_reboot(c_node):
     twins = Twins(c_node)
     transfer = twins.transfer(small_model(2))
-    for _ in range(transfer.downlinks(27) - 2):
+    for _ in range(transfer_downlinks(len(transfer.data), 27) - 2):
         report = twins.command(transfer.next_command(twins.listen(), 27))
         twins.boot()
         assert twins.listen() == report
@@ -362,7 +363,8 @@ def test_a_failure_at_any_write_or_erase_and_another_in_the_recovery_leave_a_wor
 def test_every_earlier_downlink_does_nothing_when_it_is_replayed(c_node):
     twins, downlinks = Twins(c_node), []
     transfer = twins.transfer(small_model(2))
-    for command in Set(DeviceSettings(5000)), *[None] * (transfer.downlinks(115) - 1), Confirm(), Revert(), Sample(1):
+    fragments = [None] * (transfer_downlinks(len(transfer.data), 115) - 1)
+    for command in Set(DeviceSettings(5000)), *fragments, Confirm(), Revert(), Sample(1):
         report = twins.listen()
         downlinks.append(pack_downlink(report.generation, command or transfer.next_command(report, 115)))
         twins.receive(downlinks[-1])

@@ -81,21 +81,12 @@ def max_useful_samples(n_rows: int) -> int:
 
 
 def tune_tables(
-    codes: Codes,
-    bits: int,
-    labels: Ints,
-    n_classes: int,
-    *,
-    max_bytes: int | None = None,
-    seed: int = 0,
-    weights: Floats | None = None,
+    codes: Codes, bits: int, labels: Ints, n_classes: int, *, max_bytes: int | None = None, seed: int = 0
 ) -> Tables:
-    """Train tables alone, on the codes of a fixed encoder. `weights` are the rows' sample weights."""
+    """Train tables alone, on the codes of a fixed encoder."""
     shape = tables_within(Shape(bits), n_classes, max_bytes)
     n_samples = min(max_useful_samples(len(codes)), int(4e6 / microseconds_per_sample(shape, bits, n_classes)))
-    return tune(
-        signs(codes, bits), labels, n_classes, shape, Augmentation(noise=0.3), n_samples, seed, weights=weights
-    ).tables
+    return tune(signs(codes, bits), labels, n_classes, shape, Augmentation(noise=0.3), n_samples, seed).tables
 
 
 def tune(
@@ -107,7 +98,6 @@ def tune(
     n_samples: int,
     seed: int,
     *,
-    weights: Floats | None = None,
     fixed: Hyperplanes | None = None,
     advance: Callable[[float], None] = lambda share: None,
 ) -> TuningResult:
@@ -126,7 +116,7 @@ def tune(
     reference += noise_std * rng.standard_normal(reference.shape, np.float32)
     planes = _initial_hyperplanes(shape.bits, reference, fixed, rng)
     tables = _initial_tables(shape, n_classes, rng)
-    weights = class_weights(labels) if weights is None else weights
+    weights = class_weights(labels)
     # To sample rows in proportion to their weights, repeat each index accordingly and then draw uniformly.
     sampler = np.repeat(np.arange(len(labels)), np.ceil(weights / weights.mean() * 8 - 0.25).astype(int).clip(1))
     steps_per_round, used_features = max(1, n_samples // _BATCH_SIZE // _ROUNDS), np.ones(n_features, np.bool_)
