@@ -5,7 +5,7 @@ model on all rows, together with cross-validation models that each leave out one
 final model's confidence, set its novelty threshold, and give the scores.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -31,7 +31,7 @@ from bitfleet._edge.inference.tree import Tree
 from bitfleet._edge.kernels.parallel import parallel_map
 from bitfleet._edge.learn import validation
 from bitfleet._edge.learn.borders.trees import fit_tree
-from bitfleet._edge.learn.calibration import best_scale
+from bitfleet._edge.learn.calibration import best_logit_factor, with_logit_factor
 from bitfleet._edge.learn.durations import fit_durations
 from bitfleet._edge.learn.encoder import codebook
 from bitfleet._edge.learn.encoder.candidates import Candidate, encoder_candidates, quantised
@@ -51,7 +51,6 @@ from bitfleet._edge.learn.search.space import initial_hyperparameters
 from bitfleet._edge.learn.search.task import Hyperparameters, TrainingTask
 from bitfleet._edge.learn.search.trainer import Trainer, agnostic_encoder
 from bitfleet._edge.learn.tables.counted import count_tables
-from bitfleet._edge.learn.tables.tuned import rescaled
 from bitfleet._edge.learn.validation import Split
 
 _FINAL_MODEL_SECONDS = 14  # on one core
@@ -231,26 +230,14 @@ def _validated(model: Model, fold_models: list[_FittedModel], task: TrainingTask
     fold_rows = [np.flatnonzero(task.split.held_out(fold)) for fold in range(len(fold_models))]
     tests = [(fold_model, codes[rows]) for (fold_model, codes), rows in zip(fold_models, fold_rows, strict=True)]
     rows = np.concatenate(fold_rows)
-    all_flat = all(fold_model.tree.flat for fold_model, _ in tests)
-    factor = _logit_factor(tests, task.labels[rows]) if all_flat else 1.0
-    packed = [(blob.unpack(blob.image(_calibrated(fold_model, factor))), codes) for fold_model, codes in tests]
+    trees = [(fold_model.tree, codes) for fold_model, codes in tests]
+    factor = min(best_logit_factor(trees, task.labels[rows]), _MAX_LOGIT_FACTOR)
+    packed = [(blob.unpack(blob.image(with_logit_factor(fold_model, factor))), codes) for fold_model, codes in tests]
     decisions = [(fold_model.classify(codes), fold_model.probabilities(codes)) for fold_model, codes in packed]
     predicted, probabilities = (np.concatenate(column)[np.argsort(rows)] for column in zip(*decisions, strict=True))
     rows, confidences = np.sort(rows), WindowScores(predicted, probabilities).confidences
     scores = score(model.labels(task.labels[rows]), predicted, model.classes, confidences)
-    return Training(_calibrated(model, factor), task, params, rows, predicted, probabilities, scores)
-
-
-def _logit_factor(tests: Iterable[tuple[Model, Codes]], labels: Ints) -> float:
-    """Temperature scaling: the factor on the logits that best fits held-out labels."""
-    flat_tests = [(fold_model.tree.flat, codes) for fold_model, codes in tests]
-    logits = np.vstack([tables.scores(codes) * tables.scale for tables, codes in flat_tests if tables is not None])
-    return min(best_scale(logits, labels), _MAX_LOGIT_FACTOR)
-
-
-def _calibrated(model: Model, factor: float) -> Model:
-    flat = model.tree.flat
-    return model if flat is None or factor == 1 else replace(model, tree=Tree.from_tables(rescaled(flat, factor)))
+    return Training(with_logit_factor(model, factor), task, params, rows, predicted, probabilities, scores)
 
 
 def _with_codebook(model: Model, codes: Codes, dataset: Dataset, options: Options, keep: Model | None) -> Model:

@@ -16,13 +16,12 @@ from bitfleet._edge.inference.tables import MAX_BIAS, MAX_CLASSES, Tables
 from bitfleet._edge.inference.tree import Tree
 from bitfleet._edge.kernels.parallel import parallel_map
 from bitfleet._edge.learn.borders.trees import fit_tree
-from bitfleet._edge.learn.calibration import best_scale
+from bitfleet._edge.learn.calibration import best_logit_factor, with_logit_factor
 from bitfleet._edge.learn.incremental.excuses import excused_causes
 from bitfleet._edge.learn.incremental.exemplars import Encoded, assign_folds, choose_exemplars, max_exemplars
 from bitfleet._edge.learn.incremental.residual_fit import constant_tables, fit_residual
 from bitfleet._edge.learn.options import Options
 from bitfleet._edge.learn.progress import Progress, ProgressMeter
-from bitfleet._edge.learn.tables.tuned import rescaled
 from bitfleet._edge.learn.validation import balanced_sample
 
 MIN_WINDOWS = 5
@@ -221,14 +220,6 @@ def _favouring_new(tables: Tables, examples: Exemplars, n_old: int) -> Tables:
 
 def _calibrated(model: Model, fold_models: list[Tree], all_examples: Exemplars, fold_masks: list[Flags]) -> Model:
     """Temperature scaling: the model with the scale that best fits the cross-validation models' held-out rows."""
-    flat = model.tree.flat
-    if flat is None or len(model.classes) == 1:
-        return model
-    tests = [
-        (tree.flat, all_examples.take(rows))
-        for tree, rows in zip(fold_models, fold_masks, strict=True)
-        if tree.flat is not None
-    ]
-    logits = np.vstack([tables.scores(test.codes) * tables.scale for tables, test in tests])
-    factor = best_scale(logits, np.concatenate([test.labels for _, test in tests]))
-    return replace(model, tree=Tree.from_tables(rescaled(flat, min(factor, _MAX_LOGIT_FACTOR))))
+    held_out = [(tree, all_examples.codes[rows]) for tree, rows in zip(fold_models, fold_masks, strict=True)]
+    labels = np.concatenate([all_examples.labels[rows] for rows in fold_masks])
+    return with_logit_factor(model, min(best_logit_factor(held_out, labels), _MAX_LOGIT_FACTOR))

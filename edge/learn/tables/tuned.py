@@ -5,7 +5,7 @@ pruning, and exports the result as integers. `descent.py` takes the steps.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -286,8 +286,3 @@ def quantised_thresholds(thresholds: Floats | Ints) -> Ints:
     step = 2 ** max(0, int(np.ceil(np.log2((np.ptp(thresholds) + 1) / ((1 << THRESHOLD_BITS) - 2)))))
     rounded: Ints = step * np.rint(thresholds / step).astype(np.int32)
     return rounded
-
-
-def rescaled(tables: Tables, factor: float) -> Tables:
-    """The tables with their logits multiplied by `factor`. That changes the confidences, and no label."""
-    return replace(tables, scale=float(str(np.float32(min(tables.scale * factor, 1e5)))))
