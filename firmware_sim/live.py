@@ -165,10 +165,8 @@ class LiveFleet:
             # Devices that take turns are spread evenly over the period. Under ALOHA that would hide the collisions.
             phase = self._random.random() if link.collides else index / count
             clock_offset_s = phase * period_s - (device.due_s + (period_s - spacing_s) * device.clock_scale)
-            station, first_position = (
-                Station(link, medium, index, partial(self._receive, name)),
-                len(order) * index // count,
-            )
+            station = Station(link, medium, index, partial(self._receive, name))
+            first_position = len(order) * index // count
             self._members[name] = _FleetMember(
                 LiveDeviceStats(name), device, station, order, first_position, clock_offset_s
             )

@@ -41,7 +41,7 @@ class Policy:
     """When a device measures a window, and when it sends."""
 
     send: str | None = None
-    """The kind of frame, a key of KINDS. The default is compact if the model has a codebook, else its plain codes."""
+    """The kind of frame, a key of FRAME_KINDS. By default compact if the model has a codebook, else its plain codes."""
     per_frame: int = defaults.PER_FRAME
     """The number of windows in a frame. They are evenly spaced over its period."""
     period_s: float | None = None
@@ -99,7 +99,8 @@ class SendSchedule:
     @property
     def kinds(self) -> list[str]:
         """The kinds of frame that the model can make."""
-        return [send for send, kind in FRAME_KINDS.items() if kind in dict(self.codec.digests.keys())]
+        made = {kind for kind, _ in self.codec.digests}
+        return [send for send, kind in FRAME_KINDS.items() if kind in made]
 
     def frame(self, kind: FrameKind, body: bytes, windows: int, spacing_s: float) -> Frame:
         """A frame whose sequence number, boot count and age are still to be set."""

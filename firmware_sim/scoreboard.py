@@ -98,10 +98,8 @@ class Scoreboard:
             return None
         if name in answered_by or len(labels) != len(truth):
             return None
-        score, own_classes = (
-            self._scores[device].setdefault(model, defaultdict(Score))[name],
-            set(map(str, model.classes)),
-        )
+        score = self._scores[device].setdefault(model, defaultdict(Score))[name]
+        own_classes = set(map(str, model.classes))
         score.classified += 1
         score.scored += sum(map(bool, truth))
         score.correct += sum(true == label for true, label in zip(truth, labels, strict=True))

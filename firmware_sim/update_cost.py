@@ -42,18 +42,19 @@ def update_cost(groups: Sequence[tuple[Trace, int]], image_bytes: int) -> Update
     on_lorawan = [(trace.load, devices) for trace, devices in groups if trace.link.collides]
     downlinks = battery_days = airtime_s = deaf_s = lost_frames = 0.0
     for trace, devices in groups:
-        link, heard = trace.link, transfer_downlinks(image_bytes, downlink_limit(trace.link))
-        size, count = HEADER_BYTES + math.ceil(image_bytes / heard), devices * heard / (1 - link.loss)
+        link, needed = trace.link, transfer_downlinks(image_bytes, downlink_limit(trace.link))
+        size, sent = HEADER_BYTES + math.ceil(image_bytes / needed), devices * needed / (1 - link.loss)
         days_alone = order_cost.estimate(_ROLLOUT, {"": _facts(trace, 1)}, image_bytes).days
-        reports = link.load(report_sizes(link)[-1:], 1).times(_reports(heard, days_alone, link.loss))
-        downlinks += count
-        charge_mas = reports.current_ma + heard * link.downlink_mas(size)
+        # As the load of one second, its rates are the totals of all of one device's reports.
+        reports = link.load(report_sizes(link)[-1:], 1).times(_reports(needed, days_alone, link.loss))
+        downlinks += sent
+        charge_mas = reports.current_ma + needed * link.downlink_mas(size)
         battery_days = max(battery_days, charge_mas / trace.battery.used_mas * trace.seconds / DAY_S)
         airtime_s = max(airtime_s, reports.airtime_share)
         if link.collides:
             length_s = link.downlink_airtime_s(size)
-            deaf_s += count * length_s
-            lost_frames += count * sum(n * (load.busy_share + load.frames_per_s * length_s) for load, n in on_lorawan)
+            deaf_s += sent * length_s
+            lost_frames += sent * sum(n * (load.busy_share + load.frames_per_s * length_s) for load, n in on_lorawan)
             overlaps = reports.frames_per_s * trace.load.busy_share + reports.busy_share * trace.load.frames_per_s
             lost_frames += devices * (devices - 1) * overlaps / link.channels
     days = order_cost.estimate(_ROLLOUT, _representatives(groups), image_bytes).days

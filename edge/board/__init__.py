@@ -1,1 +1,1 @@
-"""What a model needs to know of a board: its axis map, and the conversion of its counts."""
+"""A board's axis map and sensor tables, whether it can run a model, and the transfer that a gateway builds for it."""

@@ -105,9 +105,8 @@ def sensors_for(
     sensors, is_reordered = [], tuple(map(abs, axes)) != unmapped
     for channel, axis in enumerate(axes):
         source, sign = abs(axis) - 1, 1 if axis > 0 else -1
-        sensor = channel_sensor(
-            signal, channel, sign * float(board_scales[source]), sign * float(board_offsets[source]) + 0
-        )
+        scale, offset = sign * float(board_scales[source]), sign * float(board_offsets[source])
+        sensor = channel_sensor(signal, channel, scale, offset + 0)  # adding 0 turns -0.0 into 0.0
         sensors.append(replace(sensor, source=source) if is_reordered else sensor)
     return tuple(sensors)
 

@@ -1,1 +1,1 @@
-"""Data sets, metrics, the check for mismatched units, and the smoothing of labels into states."""
+"""Data sets, metrics, the checks of units and of a board, and the smoothing of labels into states."""

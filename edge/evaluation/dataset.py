@@ -62,8 +62,10 @@ class Dataset:
         rows = self.windows.reshape(len(self), -1)
         hashes = np.fromiter((hash(row.tobytes()) for row in rows), np.int64, len(rows))
         _, first_rows, indices = np.unique(hashes, return_index=True, return_inverse=True)
+        if len(first_rows) == len(rows):
+            return None
         possible_rows = 1
-        for column in rows.T if len(first_rows) < len(rows) else ():
+        for column in rows.T:
             if (possible_rows := possible_rows * len(np.unique(column))) > len(rows):
                 return first_rows[indices]
         return None

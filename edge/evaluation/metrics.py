@@ -72,9 +72,8 @@ def indices(labels: Array, classes: Classes) -> tuple[Ints, Classes]:
 
     7, 7.0 and "7" count as the same label.
     """
-    index_of = {_canonical_text(label): i for i, label in enumerate(classes)} | {
-        str(label): i for i, label in enumerate(classes)
-    }
+    index_of = {_canonical_text(label): i for i, label in enumerate(classes)}
+    index_of |= {str(label): i for i, label in enumerate(classes)}
     extended = list(classes)
     distinct, inverse = np.unique(labels, return_inverse=True)
     distinct_indices = []

@@ -28,7 +28,7 @@ def bits_curve(training: Training) -> list[tuple[int, int, float]]:
         return []
     folds = np.unique(split.folds[training.held_out])
 
-    def point(bits: int) -> tuple[int, int, float]:
+    def retrained(bits: int) -> tuple[int, int, float]:
         options = replace(task.options, method="tuned", plan="auto", compact=False, bits=bits)
         trainer = Trainer(replace(task, options=options, sensor_check=None))
         params = replace(training.params, bits=bits)
@@ -41,5 +41,5 @@ def bits_curve(training: Training) -> list[tuple[int, int, float]]:
 
     bit_counts = {min(max(int(training.model.bits * factor), 1), _MAX_BITS) for factor in _BITS_FACTORS}
     with threadpool_limits(1):
-        points = parallel_map(point, sorted(bit_counts))
+        points = parallel_map(retrained, sorted(bit_counts))
     return sorted({point[0]: point for point in points}.values())  # a flash budget can make two points' bits equal

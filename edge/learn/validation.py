@@ -14,9 +14,8 @@ FOLDS = 4
 _NEVER_HELD_OUT = -1
 # The rows of tabular data are separate cases that may resemble their neighbours, so their stretches can be short.
 _TABULAR_STRETCHES = 64  # for each class
-_ONE_CLASS_STRETCHES = (
-    16  # a healthy machine is often logged in one mode after another, and no fold may take a whole mode
-)
+# A healthy machine is often logged in one mode after another, and no fold may take a whole mode.
+_ONE_CLASS_STRETCHES = 16
 _MIN_RUN_ROWS = 20  # on average, for the rows to count as a log rather than as examples
 _MAX_AUTOCORRELATION = 0.7
 

@@ -217,11 +217,7 @@ class OrderBook:
         for page in sorted(pages.values(), key=lambda page: -page.revision):
             for name, each in page.devices.items():
                 if other := devices.get(name):
-                    is_current = page.revision >= order.revision
-                    is_newer = is_current and (each.state == "updated", each.time) > (
-                        other.state == "updated",
-                        other.time,
-                    )
+                    is_newer = page.revision >= order.revision and _recency(each) > _recency(other)
                     devices[name] = (each if is_newer else other)._replace(downlinks=each.downlinks + other.downlinks)
                 else:
                     devices[name] = each
@@ -234,3 +230,8 @@ class OrderBook:
         waits_for = next((text for gateway_id in gateways if (text := current[gateway_id, 0].waits_for)), None)
         replaced_by = next((other.id for other in self.orders.values() if other.replaces(order)), None)
         return Progress(order, tuple(gateways), waits_for, devices, replaced_by)
+
+
+def _recency(progress: DeviceProgress) -> tuple[bool, float]:
+    """Orders two gateways' views of one device. One that has seen it updated wins, whatever their clocks say."""
+    return progress.state == "updated", progress.time

@@ -78,6 +78,6 @@ _BANDS_MHZ = {"eu433": (433, 435), "cn470": (470, 510), "eu868": (863, 870), "us
 
 
 def find_region(name: str, frequency_hz: float) -> Region:
-    """The region that a name such as "us915_0" or "EU_863_870" starts with, or else that of an uplink's frequency."""
+    """The region that a name such as "us915_0" or "AU_915_928" starts with, or else that of an uplink's frequency."""
     in_band = (band for band, (low, high) in _BANDS_MHZ.items() if low <= frequency_hz / 1e6 < high)
     return REGIONS.get(name.lower().replace("_", "")[:5]) or REGIONS.get(next(in_band, "")) or UNKNOWN_REGION

@@ -60,7 +60,7 @@ def read_node_options(text: str) -> NodeOptions:
         letter = word[1:2] if word.startswith("-") else ""
         if letter in _UNSUPPORTED:
             raise BitfleetError(f"libAGF's option -{letter} is not supported: {_UNSUPPORTED[letter]}")
-        if word[1:] and letter and set(word[1:]) <= set(_ALWAYS_ON):
+        if letter and set(word[1:]) <= set(_ALWAYS_ON):
             continue
         if letter not in _OPTIONS:
             raise BitfleetError(f"{word[:40]!r} is not an option; the usual ones are -s, -W, -k and, for tables, -L")

@@ -50,10 +50,8 @@ def tables_within(shape: Shape, n_classes: int, max_bytes: float | None, max_ins
 
     If the bytes hold too few to tap every bit, the tables are made narrower and their cells less precise.
     """
-    shape, max_bytes = (
-        replace(shape, width=min(shape.width, shape.bits)),
-        np.inf if max_bytes is None else max_bytes,
-    )
+    shape = replace(shape, width=min(shape.width, shape.bits))
+    max_bytes = np.inf if max_bytes is None else max_bytes
     while True:
         storable, count = (_affordable_tables(shape, n_classes, max_bytes, most) for most in (np.inf, max_instructions))
         is_enough = storable * shape.width >= shape.bits or storable == _useful_tables(shape, n_classes)

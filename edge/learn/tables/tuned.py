@@ -201,9 +201,8 @@ def _initial_tables(shape: Shape, n_classes: int, rng: np.random.Generator) -> T
         quantised=_aligned_zeros(n_rows, row_size),
         gradients=_aligned_zeros(n_rows, row_size),
     )
-    tables.cells[0, :-1, :n_classes] = (
-        0 if stores_relative_cells(n_classes) else -0.5
-    )  # -0.5 is the middle of a cell's range
+    if not stores_relative_cells(n_classes):
+        tables.cells[0, :-1, :n_classes] = -0.5  # the middle of a cell's range
     tables.log_scale[0] = np.log(8 / ((1 << shape.cell_bits) - 1) / np.sqrt(shape.tables))
     return tables
 
