@@ -94,6 +94,8 @@ release=$(mktemp -d "$home/releases/$(date -u +%Y%m%d-%H%M%S)-XXXX")
 trap '[ "$(readlink "$home/current")" = "$release" ] || rm -rf "$release"' EXIT
 chmod 755 "$release"
 /usr/bin/python3 -m venv "$release"
+# A driver that was added by hand would be lost at the next upgrade.
+! grep -Eqs '^ *store *= *.postgres' "$etc/console.toml" || source="${source}[postgresql]"
 # Since Debian 13, /tmp is in memory, and on a board with 512 MB it is too small for the wheels.
 mkdir "$release/tmp"
 TMPDIR=$release/tmp "$release/bin/pip" install --quiet --no-cache-dir --constraint "$here/../constraints.txt" "$source"
@@ -104,7 +106,7 @@ rm -r "$release/tmp"
     set -a
     # shellcheck source=/dev/null
     [ ! -e "$etc/environment" ] || . "$etc/environment"
-    export NUMBA_CACHE_DIR=/var/cache/bitfleet
+    export NUMBA_CACHE_DIR=/var/cache/bitfleet STATE_DIRECTORY=/var/lib/bitfleet
     runuser -u bitfleet -- "$release/bin/bitfleet" gateway --config "$etc/gateway.toml" --check
 ) || fail "the new release does not accept $etc/gateway.toml or a model; the installed gateway is unchanged"
 

@@ -56,7 +56,7 @@ _STAND_INS = {
 # The environment that `python3 -m venv` makes here runs this checkout. Its pip needs more room than /tmp has.
 _PYTHON = f"""
 mkdir "$3/bin"
-printf '#!/bin/sh\\nhead -c 2M /dev/zero >"$(mktemp)"' >"$3/bin/pip"
+printf '#!/bin/sh\\necho "$@" >/run/pip-arguments\\nhead -c 2M /dev/zero >"$(mktemp)"' >"$3/bin/pip"
 printf '#!/bin/sh\\nPYTHONPATH={PROJECT} exec {sys.executable} -m bitfleet "$@"' >"$3/bin/bitfleet"
 chmod +x "$3"/bin/*
 """

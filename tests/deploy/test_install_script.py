@@ -88,6 +88,13 @@ def test_a_broker_with_its_own_logins_stays_up_and_success_waits_for_the_gateway
     assert accepts(root, "-u owner -P secret")
 
 
+@pytest.mark.parametrize(("store", "has_driver"), [("postgresql://127.0.0.1/bitfleet", True), ("/srv/postgres", False)])
+def test_the_release_has_the_driver_if_the_consoles_store_is_postgresql(root, store, has_driver):
+    root.write("/etc/bitfleet/console.toml", f'store = "{store}"\n')
+    root.run("rmdir /run/systemd/system; deploy/install.sh --no-broker --no-console")
+    assert root.read("/run/pip-arguments").endswith("[postgresql]\n") == has_driver
+
+
 def test_a_gateway_that_exits_at_once_is_a_failure_that_removes_no_release(root):
     root.write(
         "/etc/bitfleet/gateway.toml", 'models = ["models"]\nspool = "/var/lib/bitfleet"\nmetrics = "127.0.0.1:1883"\n'
