@@ -16,7 +16,10 @@ address = tomllib.loads(settings.read_text("utf-8-sig") if settings.exists() els
 if address != "off":
     host, _, port = address.rpartition(":")
     connection = HTTPConnection(host or DEFAULT_METRICS_HOST, int(port), timeout=5)
-    connection.request("GET", "/health")
-    response = connection.getresponse()
+    try:
+        connection.request("GET", "/health")
+        response = connection.getresponse()
+    except OSError as error:
+        sys.exit(f"the gateway does not answer at {address}: {error}")
     print(response.read().decode())
     sys.exit(response.status != HTTPStatus.OK)

@@ -87,3 +87,11 @@ def test_the_containers_health_check_asks_the_port_in_the_settings(tmp_path, pro
         command = [sys.executable, DEPLOY / "container" / "health.py", settings]
         completed = subprocess.run(command, capture_output=True, text=True, check=False)
     assert (completed.returncode, completed.stderr) == (len(problems), "")
+
+
+def test_the_containers_health_check_says_in_one_line_that_nothing_answers(tmp_path):
+    (settings := tmp_path / "gateway.toml").write_text(f'metrics = "127.0.0.1:{free_port()}"')
+    command = [sys.executable, DEPLOY / "container" / "health.py", settings]
+    completed = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert completed.returncode == 1
+    assert re.fullmatch("the gateway does not answer at .*refused\n", completed.stderr)
