@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from bitfleet._edge.errors import BitfleetError
+from bitfleet._edge.inference.signal import MAX_HOP, MAX_RATE_HZ
 from bitfleet.options.data import DataKeywords
 from bitfleet.options.keywords import select
 
@@ -72,8 +73,8 @@ class DataOptions:
 
     def __post_init__(self) -> None:
         for option, value in (("--rate", self.rate), ("--resample", self.resample)):
-            if value is not None and not 0 < value < math.inf:
-                raise BitfleetError(f"{option} is a rate in Hz and must be above 0, not {value:g}")
+            if value is not None and not 1 / MAX_RATE_HZ <= value <= MAX_RATE_HZ:
+                raise BitfleetError(f"{option} must be from {1 / MAX_RATE_HZ:g} to {MAX_RATE_HZ:g} Hz, not {value:g}")
         if self.delimiter and not re.fullmatch(r"\\t|[\t !#-/:-@|~^]", self.delimiter):
             raise BitfleetError(f'--delimiter takes one punctuation mark, a space or \\t, not "{self.delimiter}"')
         if not isinstance(self.labels, str | Path | None):
@@ -128,4 +129,6 @@ def samples_in(length: int | str, rate_hz: float, option: str) -> int:
         raise BitfleetError(f"{option} {length} needs a sample rate, and the data states none; give --rate")
     if count < 1:
         raise BitfleetError(f"{option} {length} is less than one sample")
+    if count > MAX_HOP:
+        raise BitfleetError(f"{option} {length} is more than {MAX_HOP:,} samples")
     return count

@@ -23,7 +23,16 @@ from bitfleet._edge.inference.blocks import (
 from bitfleet._edge.inference.encoder import Encoder
 from bitfleet._edge.inference.features import FrontEnd
 from bitfleet._edge.inference.hyperplanes import Hyperplanes
-from bitfleet._edge.inference.signal import MAX_CHANNELS, MAX_COLUMNS, MAX_EXPONENT, MAX_ORIGIN, MAX_SAMPLES, Signal
+from bitfleet._edge.inference.signal import (
+    MAX_CHANNELS,
+    MAX_COLUMNS,
+    MAX_EXPONENT,
+    MAX_HOP,
+    MAX_ORIGIN,
+    MAX_RATE_HZ,
+    MAX_SAMPLES,
+    Signal,
+)
 
 KEPT = Key("the kept measurements")
 POOLS = Key("a measurement's feature")
@@ -35,7 +44,6 @@ WEIGHTS = Key("a weight")
 THRESHOLDS_SHIFT = Key("the thresholds' shift")
 THRESHOLDS = Key("a threshold")
 
-MAX_HOP = 1 << 30
 
 _LATER_BLOCKS: tuple[type[Block], ...] = (Segments, Envelopes, Pairs, Bands)
 """Their fields follow those of `Statistics` in this order, whether or not a front end has the block."""
@@ -69,7 +77,7 @@ def read_signal(reader: Reader) -> Signal:
     window = reader.uint("the window's length", 1, MAX_SAMPLES)
     hop = reader.uint("the hop", 1, MAX_HOP)
     count = reader.uint("the number of channels", 1, MAX_COLUMNS if window == 1 else MAX_CHANNELS)
-    rate_hz = reader.f32("the sample rate", 0, 1e12)
+    rate_hz = reader.f32("the sample rate", 0, MAX_RATE_HZ)
     exponents = reader.array("a channel's exponent", count, -MAX_EXPONENT, MAX_EXPONENT)
     origins = reader.array("a channel's origin", count, -MAX_ORIGIN, MAX_ORIGIN)
     return Signal(window, hop, rate_hz, exponents, origins)

@@ -11,6 +11,8 @@ from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.kernels.jit import kernel
 
 MAX_SAMPLES = 4096
+MAX_HOP = 1 << 30
+MAX_RATE_HZ = 1e12
 MAX_CHANNELS = 64
 MAX_COLUMNS = 4096  # channels, when a window is one sample
 MAX_WINDOWS = 255  # in a frame
