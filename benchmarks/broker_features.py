@@ -8,7 +8,7 @@ from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 
 from bitfleet._edge.errors import BitfleetError
-from bitfleet._edge.link.broker import connected
+from bitfleet._edge.link.client import connected
 
 _SETTLE_S, _RECOVERY_S = 1.5, 40
 _CHARACTERS = " .*>$%é"

@@ -31,7 +31,7 @@ from bitfleet._console.history.windows import window_type
 from bitfleet._console.store import tables
 from bitfleet._console.store.database import Database
 from bitfleet._edge import blob
-from bitfleet._edge.link.broker import connected
+from bitfleet._edge.link.client import connected
 from bitfleet._edge.link.orders import Order, WantedModel, WantedSettings
 from bitfleet._edge.link.progress import DeviceProgress
 

@@ -66,7 +66,7 @@ class LargeFleet:
         control.queue_progress()
         for start in range(0, len(uplinks), BATCH):
             began = time.process_time()
-            air.codec.serialise(air.router.route(uplinks[start : start + BATCH], air.now).records)
+            air.writer.serialise(air.router.route(uplinks[start : start + BATCH], air.now).records)
             if control.watched:
                 control.after_routing(uplinks[start : start + BATCH], air.now)
             if control.has_due:

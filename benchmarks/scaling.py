@@ -20,7 +20,7 @@ import bitfleet
 from benchmarks import console
 from benchmarks.timing import print_table, run_command
 from bitfleet._console.history.blocks import merge_journal
-from bitfleet._edge.link.broker import connected
+from bitfleet._edge.link.client import connected
 from bitfleet.demo import RECORDINGS
 
 sys.path[:0] = [str(Path(__file__).parents[1] / folder) for folder in ("tests", "tests/console", "tests/teaching")]

@@ -1,6 +1,6 @@
 """Reads the payloads of docs/topics.md. Any client may have written one, so a bad value raises an error.
 
-That is one of `progress.MALFORMED`. The fields that release 0.1.0 did not publish may be absent.
+That is one of `serialisation.MALFORMED`. The fields that release 0.1.0 did not publish may be absent.
 """
 
 import re

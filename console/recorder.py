@@ -16,8 +16,8 @@ from bitfleet._console.payloads import Result, State, Status
 from bitfleet._console.samples.stored import add_sample
 from bitfleet._console.store import tables
 from bitfleet._console.store.writes import Writes
-from bitfleet._edge.link.progress import MALFORMED, read_sample
-from bitfleet._edge.link.serialisation import unpack
+from bitfleet._edge.link.fetched import read_sample
+from bitfleet._edge.link.serialisation import MALFORMED, unpack
 from bitfleet._edge.link.topics import DeviceTopic, Topics
 from bitfleet._edge.service.incidents import IncidentLog
 

@@ -18,10 +18,11 @@ from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.evaluation.dataset import Dataset
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.link import serialisation
-from bitfleet._edge.link.broker import Broker, connected
+from bitfleet._edge.link.broker import Broker
+from bitfleet._edge.link.client import connected
 from bitfleet._edge.link.device_facts import read_facts
-from bitfleet._edge.link.progress import MALFORMED
 from bitfleet._edge.link.reports import Phase
+from bitfleet._edge.link.serialisation import MALFORMED
 from bitfleet._edge.link.topics import Topics
 from bitfleet._firmware_sim.connection import DeviceConnection, SentFrame
 from bitfleet._firmware_sim.device import Device

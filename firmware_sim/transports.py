@@ -11,7 +11,8 @@ import serial
 from paho.mqtt.client import Client, MQTTMessage
 
 from bitfleet._edge.errors import BitfleetError
-from bitfleet._edge.link.broker import DEFAULT_URL, Broker, connected
+from bitfleet._edge.link.broker import DEFAULT_URL, Broker
+from bitfleet._edge.link.client import connected
 from bitfleet._edge.link.downlinks import is_downlink
 from bitfleet._edge.link.envelope import DEFAULT_BAUD, Envelope, Unwrapper, wrap
 from bitfleet._edge.link.topics import DEFAULT_PREFIX, Topics

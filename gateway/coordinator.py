@@ -11,7 +11,8 @@ from bitfleet._gateway.config import Config
 from bitfleet._gateway.control.controller import Controller
 from bitfleet._gateway.event_log import EventLog
 from bitfleet._gateway.failover import Failover
-from bitfleet._gateway.outputs.messages import Message, MessageCodec
+from bitfleet._gateway.inputs.statuses import StatusReader
+from bitfleet._gateway.outputs.messages import Message, MessageWriter
 from bitfleet._gateway.outputs.publisher import OFFLINE, ONLINE
 from bitfleet._gateway.routing.device_table import DeviceTable
 from bitfleet._gateway.routing.records import RoutingRecord
@@ -32,7 +33,8 @@ class Coordinator:
         self._id, self._table, self._controller = config.id, table, controller
         self._publish, self._on_said_offline = publish, on_said_offline
         self._topics = topics = config.topics
-        self._codec, self._failover = MessageCodec(config, event_log), Failover(config, table, event_log)
+        self._writer, self._failover = MessageWriter(config), Failover(config, table, event_log)
+        self._reader = StatusReader(config, table, self._failover, event_log)
         partners = self._failover.partners
         self._forget_topics = [topics.gateway_forget(gateway) for gateway in (config.id, *partners)]
         self._partners_by_heartbeat = {topics.gateway_heartbeat(partner): partner for partner in partners}
@@ -54,12 +56,12 @@ class Coordinator:
 
     def messages_for(self, records: list[RoutingRecord]) -> list[Message]:
         """What this gateway may publish of these records. A standby leaves most of them to the active gateway."""
-        return self._codec.serialise(self._failover.publishable(records))
+        return self._writer.serialise(self._failover.publishable(records))
 
     def handle_message(self, topic: str, payload: bytes, retained: bool) -> None:
         if topic in self._forget_topics:
             self._publish(self.messages_for(self._table.forget(payload.decode(errors="replace"))))
-        elif not retained and self._codec.is_own(payload):
+        elif not retained and self._reader.is_own(payload):
             return
         elif topic == self._birth_topic:
             if payload == ONLINE:
@@ -69,7 +71,7 @@ class Coordinator:
                 self._publish([Message(self.heartbeat_topic, b"")])
         elif (gateway_id := self._topics.parse_gateway_status(topic)) is None:
             self._controller.receive(topic, payload)
-            self._codec.receive(self._table, topic, payload, time.time(), retained=retained, failover=self._failover)
+            self._reader.receive(topic, payload, time.time(), retained=retained)
         elif payload != ONLINE:
             self._table.forget_other_gateway(gateway_id)
             self._failover.note_offline(gateway_id, time.monotonic())

@@ -1,14 +1,13 @@
 """The fleet as any subscriber sees it, built from the messages that gateways publish. It has no socket."""
 
-import fnmatch
-import re
 import time
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bitfleet._edge.link import serialisation, statuses
 from bitfleet._edge.link.device_facts import read_facts
-from bitfleet._edge.link.progress import MALFORMED
+from bitfleet._edge.link.device_names import glob_matcher
+from bitfleet._edge.link.serialisation import MALFORMED
 from bitfleet._edge.link.topics import DeviceTopic, Topics
 
 if TYPE_CHECKING:  # importing the model would import numba, which a viewer does not need
@@ -71,7 +70,7 @@ class FleetView:
         self.gateways: dict[str, str] = {}  # the status of each gateway, by id
         self.results = 0
         self.filters = [topics.all_gateway_statuses, topics.all_statuses, topics.all_states, topics.all_results]
-        self._topics, self._matches = topics, re.compile(fnmatch.translate(pattern)).match
+        self._topics, self._matches = topics, glob_matcher([pattern])
 
     def update(self, topic: str, payload: bytes) -> list[FleetChange]:
         """Apply one message. A message that no gateway could have published is ignored."""

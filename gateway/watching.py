@@ -8,7 +8,8 @@ from contextlib import contextmanager, suppress
 from paho.mqtt.client import Client, MQTTMessage
 
 from bitfleet._edge.errors import BitfleetError
-from bitfleet._edge.link.broker import Broker, connected
+from bitfleet._edge.link.broker import Broker
+from bitfleet._edge.link.client import connected
 from bitfleet._edge.link.topics import Topics
 from bitfleet._gateway.view import FleetChange, FleetView
 

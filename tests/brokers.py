@@ -9,7 +9,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from bitfleet._edge.link.broker import Broker, Login, connected
+from bitfleet._edge.link.broker import Broker, Login
+from bitfleet._edge.link.client import connected
 
 NO_LOSS = "max_queued_messages 100000\nmax_inflight_messages 1000\nset_tcp_nodelay true\n"
 

@@ -10,7 +10,8 @@ from pathlib import Path
 from brokers import free_port, wait_until
 
 from bitfleet._edge.errors import BitfleetError
-from bitfleet._edge.link.broker import Broker, Login, connected
+from bitfleet._edge.link.broker import Broker, Login
+from bitfleet._edge.link.client import connected
 from bitfleet.launch import child_process
 
 SETTINGS = Path(__file__).parents[1] / "deploy" / "cluster"

@@ -16,7 +16,7 @@ from clusters import SETTINGS
 from models import random_model
 
 import bitfleet
-from bitfleet._edge.link.broker import connected
+from bitfleet._edge.link.client import connected
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.frames import Frame, FrameKind, pack_frame
 from bitfleet._edge.service.connection import Endpoint

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from hashlib import sha256
 
-from bitfleet._edge.link.broker import connected
+from bitfleet._edge.link.client import connected
 
 _EU868_BYTES = {7: 242, 8: 242, 9: 115, 10: 51, 11: 51, 12: 51}
 F_PORT = 7

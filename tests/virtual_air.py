@@ -22,9 +22,10 @@ from bitfleet._edge.link.airtime import LORAWAN_OVERHEAD_BYTES, lora_airtime_s
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.description import FirmwareLimits
 from bitfleet._edge.link.downlinks import DeviceSettings, command_type
+from bitfleet._edge.link.fetched import read_sample
 from bitfleet._edge.link.frames import Frame, FrameKind, pack_frame
 from bitfleet._edge.link.orders import new_order, pack_order
-from bitfleet._edge.link.progress import OrderBook, read_sample
+from bitfleet._edge.link.progress import OrderBook
 from bitfleet._edge.link.regions import REGIONS
 from bitfleet._firmware_sim.flash import MemoryFlash
 from bitfleet._firmware_sim.updater import Updater, python_board
@@ -32,7 +33,8 @@ from bitfleet._gateway.config import Config
 from bitfleet._gateway.control.controller import Controller
 from bitfleet._gateway.event_log import EventLog
 from bitfleet._gateway.failover import Failover
-from bitfleet._gateway.outputs.messages import MessageCodec
+from bitfleet._gateway.inputs.statuses import StatusReader
+from bitfleet._gateway.outputs.messages import MessageWriter
 from bitfleet._gateway.routing.catalog import Catalog
 from bitfleet._gateway.routing.router import Router
 from bitfleet._gateway.routing.served_model import ServedModel
@@ -140,16 +142,14 @@ class Air:
     def start_gateway(self):
         """Start another process, with no warning to the one before."""
         self.event_log = EventLog()
-        self.router, self.codec = (
-            Router(self.config, self._catalog(), self.event_log),
-            MessageCodec(self.config, self.event_log),
-        )
+        self.router, self.writer = Router(self.config, self._catalog(), self.event_log), MessageWriter(self.config)
         self.control = Controller(self.config, self.router.table, self.event_log)
         self.control.restore_saved(self.disk)
         failover = Failover(self.config, self.router.table, self.event_log)
+        reader = StatusReader(self.config, self.router.table, failover, self.event_log)
         for topic, payload in list(self.retained.items()):
             self.control.receive(topic, payload)
-            self.codec.receive(self.router.table, topic, payload, self.now, retained=True, failover=failover)
+            reader.receive(topic, payload, self.now, retained=True)
         self.router.table.start_listening(self.now)
         self.control.note_connection(self.now)
 
@@ -186,7 +186,7 @@ class Air:
                 del self.disk[key]
 
     def _publish_records(self, records):
-        for message in self.codec.serialise(record for record in records if type(record).__name__ == "DeviceStatus"):
+        for message in self.writer.serialise(record for record in records if type(record).__name__ == "DeviceStatus"):
             self.retained[message.topic] = message.payload
 
     # The broker and the operator

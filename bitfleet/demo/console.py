@@ -17,7 +17,7 @@ from bitfleet._edge.link.broker import BrokerSettings
 from bitfleet._edge.link.frames import Frame, pack_frame
 from bitfleet._gateway.config import Config as GatewayConfig
 from bitfleet._gateway.event_log import EventLog
-from bitfleet._gateway.outputs.messages import MessageCodec
+from bitfleet._gateway.outputs.messages import MessageWriter
 from bitfleet._gateway.routing.catalog import Catalog
 from bitfleet._gateway.routing.router import Router
 from bitfleet._gateway.routing.served_model import ServedModel
@@ -82,7 +82,7 @@ def _frame(served: ServedModel, wearer: Wearer, times: list[float], **header: in
 def _simulate_past(site: Site, served: ServedModel, fleet: list[Wearer], now: float) -> None:
     """Pass the past through the gateway's router and the console's recorder, on a clock of its own."""
     settings, event_log = GatewayConfig(id=GATEWAY_ID), EventLog()
-    router, codec = Router(settings, Catalog({served.name: [served]}), event_log), MessageCodec(settings, event_log)
+    router, writer = Router(settings, Catalog({served.name: [served]}), event_log), MessageWriter(settings)
     period_s = _PAST_SPACING_S * _PAST_PER_FRAME
     for seq, ago_s in enumerate(range(_PAST_S, -1, -period_s)):
         moment = now - ago_s
@@ -94,7 +94,7 @@ def _simulate_past(site: Site, served: ServedModel, fleet: list[Wearer], now: fl
             router.table.note_battery(wearer.name, min(round(wearer.battery + 3 * ago_s / DAY_S), 100))
         records = router.route(uplinks, moment).records
         router.table.sweep(moment)
-        for message in codec.serialise(records + router.table.take_due(len(fleet), moment)):
+        for message in writer.serialise(records + router.table.take_due(len(fleet), moment)):
             site.recorder.receive(message.topic, message.payload, moment)
         site.alarms.tick({}, moment)
         if seq % (DAY_S // period_s) == 0:

@@ -10,7 +10,8 @@ from datetime import UTC, datetime
 from paho.mqtt.client import Client, MQTTMessage
 
 from bitfleet._edge.inference.model import Model
-from bitfleet._edge.link.broker import Broker, connected
+from bitfleet._edge.link.broker import Broker
+from bitfleet._edge.link.client import connected
 from bitfleet._firmware_sim.device import Device
 from bitfleet._firmware_sim.policy import Policy
 from bitfleet._firmware_sim.transports import Receivers, Transport, mqtt_carrier

@@ -171,25 +171,17 @@ def _give(
 
 
 def _amend(session: OrderSession, order: Order, state: OrderState, options: Mapping[str, Any]) -> None:
-    """Change an order's state.
-
-    Reversing a rollout, or resuming a reversed one, also changes the model's own file, once the broker has the order.
-    """
-    amended = order.amended(state, time.time())
-    if (later := session.book.progress(order.id).replaced_by) and amended.is_active:
-        raise BitfleetError(f"the order {later} has replaced {order.id}; change that one, or give a new order")
-    wanted = order.rollout
-    if not (wanted and wanted.previous and amended.is_active and "reversed" in (state, order.state)):
+    """Change an order's state. Once the broker has a rollout, the model's file follows, unless it has changed since."""
+    amended = session.book.progress(order.id).amended(state, time.time())
+    rollout, change = amended.rollout, amended.version_change
+    if not (rollout and change and (options.get("models") is not None or "reversed" in (state, order.state))):
         session.give(amended)
         return
     from bitfleet._edge.blob import staging
 
-    folder = _models_folder(options)
-    old, new = (wanted.version, wanted.previous) if state == "reversed" else (wanted.previous, wanted.version)
-    staging.make_current(folder, wanted.model, new, only_from="")  # changes nothing, but refuses the wrong folder
-    check_writable(staging.model_path(folder, wanted.model))
+    make_current = staging.prepare_change(_models_folder(options), rollout.model, *change)
     session.give(amended)
-    staging.make_current(folder, wanted.model, new, only_from=old)
+    make_current()
 
 
 def _follow(session: OrderSession, order_id: str, options: Mapping[str, Any], note: _Note) -> OrderReport:

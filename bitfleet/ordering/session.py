@@ -9,10 +9,13 @@ from paho.mqtt.client import Client, MQTTMessage
 
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.link import serialisation
-from bitfleet._edge.link.broker import Broker, connected
+from bitfleet._edge.link.broker import Broker
+from bitfleet._edge.link.client import connected
 from bitfleet._edge.link.device_facts import DeviceFacts, read_facts
+from bitfleet._edge.link.fetched import FetchedSample, read_sample
 from bitfleet._edge.link.orders import Order, pack_order
-from bitfleet._edge.link.progress import MALFORMED, FetchedSample, OrderBook, Progress, read_sample
+from bitfleet._edge.link.progress import OrderBook, Progress
+from bitfleet._edge.link.serialisation import MALFORMED
 from bitfleet._edge.link.topics import Topics
 
 _SETTLE_S = 0.4  # the retained messages are taken to be complete once none has come for this long

@@ -7,8 +7,8 @@ from statistics import mode
 from bitfleet._edge import blob
 from bitfleet._edge.inference.model import Model
 from bitfleet._edge.link.codec import PayloadCodec
+from bitfleet._edge.link.fetched import FetchedSample
 from bitfleet._edge.link.frames import Frame, read_raw, write_raw
-from bitfleet._edge.link.progress import FetchedSample
 from bitfleet.recording.file import RecordingStart, as_received, create
 from bitfleet.recording.recorder import check_names
 from bitfleet.recording.spans import checked_label

@@ -19,8 +19,8 @@ from typing import NamedTuple
 from bitfleet._edge import blob
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.inference.model import Model
+from bitfleet._edge.link.fetched import FetchedSample
 from bitfleet._edge.link.frames import Frame, pack_frame, parse_frame
-from bitfleet._edge.link.progress import FetchedSample
 
 SUFFIX = ".bfr"
 MAGIC = b"BFR"

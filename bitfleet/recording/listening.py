@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from bitfleet._edge.errors import BitfleetError, FrameError
 from bitfleet._edge.link.broker import Broker
 from bitfleet._edge.link.device_names import MAX_NAME_BYTES, glob_matcher, is_valid_device_name
+from bitfleet._edge.link.fetched import FetchedSample, read_sample
 from bitfleet._edge.link.frames import FrameKind, parse_frame
-from bitfleet._edge.link.progress import FetchedSample, read_sample
 from bitfleet._edge.link.reports import is_report
 from bitfleet._edge.link.uploads import is_upload
 from bitfleet._edge.service.batch_client import ReceivedMessage

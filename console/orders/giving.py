@@ -25,19 +25,15 @@ def give(site: Site, placed: Placed, now: float) -> None:
 def amend(site: Site, order_id: str, state: OrderState, now: float) -> None:
     """Cancel, resume or reverse an order. The model's file follows a rollout, unless it has changed since."""
     with site.lock:
-        qualifier, order = placed = site.orders.find(order_id)
-        later = site.orders.progress(placed).replaced_by
-    amended = Placed(qualifier, order.amended(state, now))
-    if later and amended.order.is_active:
-        raise BitfleetError(f"the order {later} has replaced {order.id}; change that one, or give a new order")
-    if (rollout := order.rollout) and rollout.previous and state != "cancelled":
-        old, new = (rollout.version, rollout.previous) if state == "reversed" else (rollout.previous, rollout.version)
-        if site.models.live_version(rollout.model) == old:
-            site.models.check_replaceable()
-            site.orders.give(amended)
-            site.models.make_live(rollout.model, new)
-            return
-    site.orders.give(amended)
+        placed = site.orders.find(order_id)
+        amended = placed._replace(order=site.orders.progress(placed).amended(state, now))
+    rollout, change = amended.order.rollout, amended.order.version_change
+    if rollout and change and site.models.live_version(rollout.model) == change[0]:
+        site.models.check_replaceable()
+        site.orders.give(amended)
+        site.models.make_live(rollout.model, change[1])
+    else:
+        site.orders.give(amended)
 
 
 def wish(site: Site, device: Device, windows: int, now: float) -> None:

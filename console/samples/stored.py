@@ -15,8 +15,8 @@ from bitfleet._console.store.database import Database
 from bitfleet._console.store.tables import annotations, episodes, samples
 from bitfleet._console.store.writes import Writes
 from bitfleet._edge.arrays import Floats
+from bitfleet._edge.link.fetched import FetchedSample
 from bitfleet._edge.link.frames import FrameKind, parse_frame, read_raw
-from bitfleet._edge.link.progress import FetchedSample
 from bitfleet._edge.link.statuses import number
 
 SHAPE_KEYS = "model", "window", "channels", "rate_hz", "in_counts"

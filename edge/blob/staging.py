@@ -1,6 +1,6 @@
 """The files' side of a rollout: a new version goes into the folder that the gateway serves, and may be taken back."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from bitfleet._edge import blob
 from bitfleet._edge.blob import versions
 from bitfleet._edge.board.fit import RefusedError, check_signal, describe
 from bitfleet._edge.errors import BitfleetError
+from bitfleet._edge.files import check_writable
 from bitfleet._edge.inference.signal import Signal
 
 
@@ -32,13 +33,17 @@ def plan(data: bytes, folder: Path, name: str) -> Staged:
     return Staged(path, version, previous, len(blob.image(model)), len(blob.image(model, classifier=False)))
 
 
-def make_current(folder: Path, name: str, version: str, only_from: str) -> None:
-    """Make a kept version the current one, unless the current one is no longer `only_from`."""
-    stored = _versions(path := model_path(folder, name))
-    if version not in stored:
-        raise BitfleetError(f"{folder} has no version {version} of {name!r}; is it the folder that the gateway serves?")
-    if next(iter(stored)) == only_from:
-        versions.replace(path, stored[version])
+def prepare_change(folder: Path, name: str, old: str, new: str) -> Callable[[], None]:
+    """Check that a kept version can become the current one. The result makes it so, if that is still `old`."""
+    if new not in _versions(path := model_path(folder, name)):
+        raise BitfleetError(f"{folder} has no version {new} of {name!r}; is it the folder that the gateway serves?")
+    check_writable(path)
+
+    def change() -> None:
+        if next(iter(stored := _versions(path))) == old:
+            versions.replace(path, stored[new])
+
+    return change
 
 
 def model_path(folder: Path, name: str) -> Path:

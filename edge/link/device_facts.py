@@ -50,7 +50,7 @@ def loss_share(frames: int, lost: int) -> float:
 
 
 def read_facts(status: Mapping[str, Any]) -> DeviceFacts:
-    """Read a status of any release. A malformed one raises one of `progress.MALFORMED`."""
+    """Read a status of any release. A malformed one raises one of `serialisation.MALFORMED`."""
 
     def optional(kind: Any, fields: Mapping[str, Any], key: str) -> Any:
         return None if fields.get(key) is None else kind(fields[key])

@@ -129,6 +129,14 @@ class Order:
         """The next revision. Going back to "running" resumes an order, and tries its failed devices again."""
         return replace(self, state=state, reason=reason, revision=self.revision + 1, changed=max(now, self.changed))
 
+    @property
+    def version_change(self) -> tuple[str, str] | None:
+        """The version that an active rollout takes its model from, and the one that it takes it to."""
+        if not (self.rollout and self.rollout.previous and self.is_active):
+            return None
+        previous, version = self.rollout.previous, self.rollout.version
+        return (version, previous) if self.state == "reversed" else (previous, version)
+
     def is_like(self, other: "Order") -> bool:
         """Whether the two want the same of the same devices."""
         return (self.devices, self.wanted) == (other.devices, other.wanted)

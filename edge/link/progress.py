@@ -1,4 +1,4 @@
-"""What gateways publish about orders: their progress, and the samples that they fetch. docs/topics.md specifies both.
+"""What gateways publish about orders: their progress, as docs/topics.md specifies it.
 
 Each gateway publishes an order's progress in pages, so that no message grows with the fleet. `OrderBook` joins the
 pages of all gateways. Nothing here has a socket.
@@ -14,14 +14,12 @@ import orjson
 
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.link import serialisation
-from bitfleet._edge.link.description import MAX_DESCRIPTION_BYTES
-from bitfleet._edge.link.orders import Order, read_order
+from bitfleet._edge.link.orders import Order, OrderState, read_order
+from bitfleet._edge.link.serialisation import MALFORMED
 from bitfleet._edge.link.topics import Topics
 
 DeviceOutcome: TypeAlias = Literal["pending", "updated", "failed", "skipped", "needs_cable"]
 OUTCOMES: tuple[DeviceOutcome, ...] = get_args(DeviceOutcome)
-MALFORMED = ValueError, TypeError, LookupError, AttributeError, OverflowError
-"""What reading a payload may raise. Any client that the broker allows may have written it."""
 
 
 class DeviceProgress(NamedTuple):
@@ -77,54 +75,6 @@ def _text(value: object) -> str | None:
     return None if value is None else sys.intern(str(value))  # a whole fleet has only a few reasons
 
 
-class FetchedSample(NamedTuple):
-    """Raw windows that a device sent for an order."""
-
-    device: str
-    order: str
-    number: int
-    """Its place among this device's samples for the order, from 0."""
-    time: float
-    """The end of the newest window, in Unix seconds."""
-    time_uncertain: bool
-    model: str | None
-    version: str | None
-    """The model whose units the counts are in, if the gateway has it."""
-    frame: bytes
-    """An ordinary raw frame."""
-    channels: tuple[str, ...] = ()
-    scales: tuple[float, ...] = ()
-    offsets: tuple[int, ...] = ()
-    hop: int = 0
-    """These four are that model's, and a channel's value is (count + offset) * scale."""
-    image: bytes = b""
-    """That model's device image. Only a device's first sample has it."""
-    board: bytes = b""
-    """The device's description, which says how its firmware converted its sensor's counts."""
-
-
-def pack_sample(sample: FetchedSample) -> bytes:
-    return orjson.dumps(sample._asdict() | {name: getattr(sample, name).hex() for name in ("frame", "image", "board")})
-
-
-def read_sample(topics: Topics, topic: str, payload: bytes) -> FetchedSample | None:
-    """The sample in a message, or None if it holds none."""
-    with suppress(*MALFORMED):
-        if place := topics.parse_sample(topic):
-            fields = serialisation.unpack(payload)
-            model = _text(fields["model"]), _text(fields["version"])
-            when = float(fields["time"]), bool(fields["time_uncertain"])
-            return FetchedSample(*place, *when, *model, bytes.fromhex(fields["frame"]))._replace(
-                channels=tuple(map(str, fields["channels"])),
-                scales=tuple(map(float, fields["scales"])),
-                offsets=tuple(map(int, fields["offsets"])),
-                hop=int(fields["hop"]),
-                image=bytes.fromhex(fields.get("image", "")),
-                board=bytes.fromhex(fields.get("board", ""))[:MAX_DESCRIPTION_BYTES],
-            )
-    return None
-
-
 @dataclass(frozen=True)
 class Progress:
     """An order's progress at all gateways together."""
@@ -159,6 +109,13 @@ class Progress:
         if self.order.state == "reversed":
             return "reversed" if is_done else "reversing"
         return "done" if is_done else "running" if self.gateways and self.devices else "waiting"
+
+    def amended(self, state: OrderState, now: float) -> Order:
+        """The order's next revision, as an operator asks for it."""
+        amended = self.order.amended(state, now)
+        if (later := self.replaced_by) and amended.is_active:
+            raise BitfleetError(f"the order {later} has replaced {amended.id}; change that one, or give a new order")
+        return amended
 
     @property
     def has_ended(self) -> bool:

@@ -6,6 +6,9 @@ from typing import Any
 import msgpack
 import orjson
 
+MALFORMED = ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError
+"""What reading a payload may raise. Any client that the broker allows may have written it."""
+
 
 def packer(format_name: str) -> Callable[[object], bytes]:
     """The function that encodes a payload as "json" or "msgpack"."""

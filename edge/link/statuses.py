@@ -1,7 +1,7 @@
 """Reads the fields of a device's status and state that every subscriber needs. docs/topics.md specifies them.
 
-Any client may have written a payload, so a bad value raises one of `progress.MALFORMED`. The fields that release 0.1.0
-did not publish may be absent.
+Any client may have written a payload, so a bad value raises one of `serialisation.MALFORMED`. The fields that release
+0.1.0 did not publish may be absent.
 """
 
 from collections.abc import Mapping

@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import islice
 
 from bitfleet._edge.errors import FrameError
-from bitfleet._edge.link.progress import pack_sample
+from bitfleet._edge.link.fetched import pack_sample
 from bitfleet._edge.link.reports import is_report
 from bitfleet._edge.link.uploads import parse_upload
 from bitfleet._gateway.config import Config

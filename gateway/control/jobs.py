@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from bitfleet._edge.link.order_cost import DAY_S
 from bitfleet._edge.link.orders import Order, pack_order, read_order
-from bitfleet._edge.link.progress import MALFORMED, ProgressPage, pack_page, read_page
+from bitfleet._edge.link.progress import ProgressPage, pack_page, read_page
+from bitfleet._edge.link.serialisation import MALFORMED
 from bitfleet._gateway.config import Config
 from bitfleet._gateway.control.images import Images
 from bitfleet._gateway.control.job import Job

@@ -7,9 +7,9 @@ from bitfleet._edge import blob
 from bitfleet._edge.board.fit import max_sampled_windows
 from bitfleet._edge.link import downlinks
 from bitfleet._edge.link.downlinks import Command, Resend
+from bitfleet._edge.link.fetched import FetchedSample
 from bitfleet._edge.link.frames import Frame, FrameKind, pack_frame
 from bitfleet._edge.link.orders import Order
-from bitfleet._edge.link.progress import FetchedSample
 from bitfleet._edge.link.reports import Report, Sampling
 from bitfleet._edge.link.samples import HEADER_BYTES, raw_frames, window_bytes
 from bitfleet._edge.link.uploads import UploadFragment, UploadJoiner

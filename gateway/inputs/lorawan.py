@@ -16,6 +16,7 @@ from paho.mqtt.client import topic_matches_sub
 
 from bitfleet._edge.errors import FrameError
 from bitfleet._edge.link.regions import find_region
+from bitfleet._edge.link.serialisation import MALFORMED
 from bitfleet._gateway.config import LoRaWANSettings, normalise_eui
 from bitfleet._gateway.outputs.lorawan import ENDINGS, sibling
 from bitfleet._gateway.traffic import LinkInfo, RadioPath, SkippedError, Uplink
@@ -24,7 +25,6 @@ _MAX_LEAD_S, _MAX_LAG_S = 5, 30  # how far a timestamp may be after or before th
 _MAX_WAIT_S = 30 * 86_400  # an older timestamp comes from a clock that was never set
 _CHIRPSTACK_STATUS = "/event/status"  # the end of its topic
 _DOWNLINK_ERRORS = "DOWNLINK_PAYLOAD_SIZE", "EXPIRED"  # the codes in ChirpStack's log for a downlink that it dropped
-_MALFORMED = ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError
 
 NoteBattery: TypeAlias = Callable[[str, float | None], None]
 """Called with a device's name and its battery level in percent, or None if it reports that it has no level."""
@@ -104,7 +104,7 @@ class NetworkServer:
         """Note what has become of a downlink, and return whether the message is about one."""
         if not topic.endswith(self._endings[1:]):
             return False
-        with suppress(*_MALFORMED):  # the device's next uplinks will show it
+        with suppress(*MALFORMED):  # the device's next uplinks will show it
             event, was_sent = json.loads(payload), topic.endswith(self._endings.sent)
             if ids := event.get("end_device_ids"):
                 self.downlink_events.append((self._device_name(ids.get("dev_eui", ""), ids["device_id"]), was_sent))
@@ -120,7 +120,7 @@ class NetworkServer:
             event = json.loads(payload)
             device = self._device_name(event["deviceInfo"]["devEui"], "")
             has_level = not (event.get("externalPowerSource") or event.get("batteryLevelUnavailable"))
-        except _MALFORMED as error:
+        except MALFORMED as error:
             raise FrameError(f"not a JSON status event of chirpstack: {error!r}") from None
         self._note_battery(device, _valid_percent(event.get("batteryLevel", 0)) if has_level else None)
         return True
@@ -138,7 +138,7 @@ class NetworkServer:
             rssi, snr, radio_gateway = _strongest_signal(fields.receptions)
             link = LinkInfo(self._settings.server, rssi, snr, _valid_spreading_factor(fields.spreading_factor))
             path = self._path(topic, fields, link.spreading_factor, radio_gateway)
-        except _MALFORMED as error:
+        except MALFORMED as error:
             raise FrameError(f"not a JSON uplink of {self._settings.server}: {error!r}") from None
         if fields.battery is not None:
             self._note_battery(device, _valid_percent(fields.battery))

@@ -1,4 +1,4 @@
-"""Serialises the router's records as MQTT messages, and reads statuses and states back."""
+"""Serialises the router's records as MQTT messages."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -7,12 +7,8 @@ from typing import NamedTuple, assert_never
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.link import serialisation
 from bitfleet._edge.link.frames import pack_frame
-from bitfleet._edge.link.progress import MALFORMED
 from bitfleet._gateway.config import Config
-from bitfleet._gateway.event_log import EventLog
-from bitfleet._gateway.failover import Failover
 from bitfleet._gateway.outputs import home_assistant, payloads
-from bitfleet._gateway.routing.device_table import DeviceTable
 from bitfleet._gateway.routing.records import (
     DeviceRemoved,
     DeviceState,
@@ -39,13 +35,12 @@ class Message(NamedTuple):
     uplink: Uplink | None = None  # the frame to spool if the broker refuses this message
 
 
-class MessageCodec:
-    def __init__(self, config: Config, event_log: EventLog) -> None:
-        self._topics, self._gateway_id, self._event_log = config.topics, config.id, event_log
+class MessageWriter:
+    def __init__(self, config: Config) -> None:
+        self._topics, self._gateway_id = config.topics, config.id
         self._home_assistant = config.output.home_assistant
         self._diagnostics = home_assistant.Diagnostics(config.topics, config.id)
         self._pack = serialisation.packer(config.output.format)
-        self._own_ending = self._pack({"gateway": config.id})[1:]  # in either format, the first byte opens the map
 
     def serialise(self, records: Iterable[RoutingRecord]) -> list[Message]:
         """The messages for these records, in the same order."""
@@ -82,45 +77,6 @@ class MessageCodec:
             else:
                 assert_never(record)
         return messages
-
-    def is_own(self, payload: bytes) -> bool:
-        """Whether a payload is one of this gateway's statuses or states, all of which the broker sends back to it."""
-        return payload.endswith(self._own_ending)
-
-    def receive(
-        self,
-        table: DeviceTable,
-        topic: str,
-        payload: bytes,
-        now: float,
-        *,
-        retained: bool,
-        failover: Failover | None = None,
-    ) -> None:
-        """Pass a retained status or state to the table, or one that another gateway has just published."""
-        parsed = self._topics.parse_device(topic)
-        if not (payload and parsed and table.may_restore(parsed.device)):
-            return
-        try:
-            fields = serialisation.unpack(payload)
-            gateway = fields["gateway"]
-            self._pack(fields)  # raises an error for a value that could not be published again
-            record = (
-                payloads.read_status(parsed.device, fields)
-                if parsed.kind == "status"
-                else payloads.read_state(parsed.device, parsed.model, fields)
-            )
-        except MALFORMED as error:
-            self._event_log.incident("bad_retained", f"ignored the message on {topic!r}: {error!r}")
-            return
-        if gateway == self._gateway_id:
-            table.restore(record, now)
-        elif failover and gateway in failover.partners:
-            failover.note_report(record, now, retained=retained)
-        elif isinstance(record, DeviceState):
-            table.note_other_state(record)
-        elif not retained:
-            table.notice_other_gateway(str(gateway), record, now)
 
 
 def _aged_frame(forwarded: ForwardedFrame) -> bytes:

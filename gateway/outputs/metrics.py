@@ -14,6 +14,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCol
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from bitfleet._edge.link.orders import DEFAULT_MIN_BATTERY
 from bitfleet._gateway.event_log import EventLog
 from bitfleet._gateway.outputs.fleet_gauges import FleetGauges
 
@@ -62,7 +63,11 @@ class _GatewayCollector(Collector):
             ("spool_bytes", "Size of the frames in the spool.", gauges.spool_bytes),
             ("outbox_messages", "Messages that the broker has not yet acknowledged.", gauges.outbox_messages),
             ("battery_lowest_percent", "The lowest battery level that is known.", fleet.lowest_battery),
-            ("devices_with_low_battery", "Devices whose battery is under 20%.", fleet.low_batteries),
+            (
+                "devices_with_low_battery",
+                f"Devices with a battery under {DEFAULT_MIN_BATTERY}%.",
+                fleet.low_batteries,
+            ),
             ("devices_needing_cable", "Devices that send frames but no reports.", fleet.needing_cables),
             ("rollouts_halted", "Rollouts that have stopped by themselves.", fleet.halted_rollouts),
         ):

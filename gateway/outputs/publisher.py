@@ -124,7 +124,8 @@ class Publisher(Connection):
         for message in self.outbox.acknowledge([mid]):
             self._refused_at = time.monotonic()
             self.event_log.problems["publish"] = text = f"{self.name} refused {message.topic!r}: {reason}"
-            self.event_log.incident("publish_refused", f"{text}; its frame waits in the spool until SIGHUP")
+            waiting = "; its frame waits in the spool until SIGHUP or a reconnection" if message.uplink else ""
+            self.event_log.incident("publish_refused", text + waiting)
             if message.uplink and not (self.refused and self.refused[-1] is message.uplink):
                 self.refused.append(message.uplink)
 

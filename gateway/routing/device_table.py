@@ -91,6 +91,7 @@ class DeviceTable:
             return []
         del self.devices[name]
         self._due.pop(name, None)
+        self._withheld.pop(name, None)
         self.batteries.pop(name, None)
         if self.listener:
             self.listener.forget(name)
@@ -193,8 +194,9 @@ class DeviceTable:
 
     def note_other_state(self, state: DeviceState) -> None:
         """Remember a state that another gateway has left, in case this one gets the frames that led to it."""
-        if len(self._other_states) < self._config.limits.devices:
-            self._other_states[state.device, state.model] = state
+        key = state.device, state.model
+        if key in self._other_states or len(self._other_states) < self._config.limits.devices:
+            self._other_states[key] = state
 
     def forget_other_gateway(self, gateway_id: str) -> None:
         """Take back the devices of a gateway that has gone offline."""

@@ -6,7 +6,7 @@ from consoles import FakeGateway, SiteRig, api_client
 from postgresql import running_postgresql
 
 import bitfleet
-from bitfleet._edge.link.broker import connected
+from bitfleet._edge.link.client import connected
 
 
 @pytest.fixture

@@ -19,9 +19,10 @@ from bitfleet._console.config import Config
 from bitfleet._console.site import open_site
 from bitfleet._console.upkeep import Upkeep
 from bitfleet._console.web import queries
+from bitfleet._edge.link.fetched import FetchedSample, pack_sample
 from bitfleet._edge.link.frames import Frame, FrameKind, pack_frame, write_raw
 from bitfleet._edge.link.orders import pack_order
-from bitfleet._edge.link.progress import FetchedSample, ProgressPage, pack_page, pack_sample
+from bitfleet._edge.link.progress import ProgressPage, pack_page
 from bitfleet._edge.link.topics import Topics
 
 DAY, HOUR = 86_400, 3600

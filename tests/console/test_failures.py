@@ -18,7 +18,7 @@ from consoles import ConsoleProcess, FakeGateway, eventually, minutes_ago, webho
 from models import random_model
 
 import bitfleet
-from bitfleet._edge.link.broker import connected
+from bitfleet._edge.link.client import connected
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.envelope import wrap
 from bitfleet._edge.link.frames import Frame, FrameKind, pack_frame

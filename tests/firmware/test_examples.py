@@ -23,7 +23,8 @@ from network_server import F_PORT, network_server
 from typer.main import get_command
 
 import bitfleet
-from bitfleet._edge.link.broker import Broker, Login, connected
+from bitfleet._edge.link.broker import Broker, Login
+from bitfleet._edge.link.client import connected
 from bitfleet._firmware_sim.export import export
 from bitfleet.cli import app
 from bitfleet.launch import running_gateway

@@ -18,8 +18,8 @@ from benchmarks.cortex import M0, RAM, m0_objects
 from bitfleet._edge.blob import pack, save
 from bitfleet._edge.blob.versions import version_of
 from bitfleet._edge.inference.blocks import FeatureConfig, Octaves, Statistics
+from bitfleet._edge.link.fetched import read_sample
 from bitfleet._edge.link.frames import parse_frame, read_raw
-from bitfleet._edge.link.progress import read_sample
 from bitfleet._edge.link.topics import Topics
 from bitfleet._firmware_sim.export import export
 from bitfleet.launch import running_gateway

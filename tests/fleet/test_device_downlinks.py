@@ -18,7 +18,7 @@ from bitfleet._edge.blob import save
 from bitfleet._edge.board.transfer import build_transfer
 from bitfleet._edge.errors import BitfleetError, FrameError
 from bitfleet._edge.link import samples as sample_uploads
-from bitfleet._edge.link.broker import connected
+from bitfleet._edge.link.client import connected
 from bitfleet._edge.link.codec import PayloadCodec
 from bitfleet._edge.link.description import parse_description
 from bitfleet._edge.link.downlinks import Confirm, Describe, DeviceSettings, Sample, Set, pack_downlink

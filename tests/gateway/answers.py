@@ -22,7 +22,7 @@ from bitfleet._edge.link.frames import Frame, FrameKind, pack_frame
 from bitfleet._gateway.config import Config
 from bitfleet._gateway.event_log import EventLog
 from bitfleet._gateway.model_watcher import load_initial_files
-from bitfleet._gateway.outputs.messages import MessageCodec
+from bitfleet._gateway.outputs.messages import MessageWriter
 from bitfleet._gateway.routing.router import Router
 from bitfleet._gateway.traffic import LinkInfo, Uplink
 
@@ -84,12 +84,12 @@ def write(folder, *model_paths):
 def serve(folder):
     config, event_log = Config(models=(Path(folder),), id="g"), EventLog()
     router = Router(config, load_initial_files(config, strict=True).catalog, event_log)
-    codec = MessageCodec(config, event_log)
+    writer = MessageWriter(config)
     for path in sorted(Path(folder).glob("*.hex")):
         uplinks = [
             Uplink(path.stem, bytes.fromhex(line), 1000.0, LinkInfo("mqtt")) for line in path.read_text().split()
         ]
-        for message in codec.serialise(router.route(uplinks, 1000.0).records):
+        for message in writer.serialise(router.route(uplinks, 1000.0).records):
             print(message.topic, message.payload.decode())
         model = blob.load(path.with_suffix(".bfm"))
         windows = np.load(path.with_suffix(".npy"))

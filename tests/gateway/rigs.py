@@ -20,7 +20,9 @@ from bitfleet._edge.link.envelope import wrap
 from bitfleet._edge.link.frames import Frame, FrameKind, pack_frame
 from bitfleet._gateway.config import Config
 from bitfleet._gateway.event_log import EventLog
-from bitfleet._gateway.outputs.messages import MessageCodec
+from bitfleet._gateway.failover import Failover
+from bitfleet._gateway.inputs.statuses import StatusReader
+from bitfleet._gateway.outputs.messages import MessageWriter
 from bitfleet._gateway.routing.catalog import Catalog
 from bitfleet._gateway.routing.router import Router
 from bitfleet._gateway.routing.served_model import ServedModel
@@ -83,7 +85,9 @@ class RouterRig:
     def __init__(self, models=None, **settings):
         config, self.event_log, self.now = Config(**{"id": "g"} | settings), EventLog(), 1000.0
         self.router = Router(config, catalog_of(models or {"m": MODEL}), self.event_log)
-        self.table, self.codec = self.router.table, MessageCodec(config, self.event_log)
+        self.table, self.writer = self.router.table, MessageWriter(config)
+        self.failover = Failover(config, self.table, self.event_log)
+        self.reader = StatusReader(config, self.table, self.failover, self.event_log)
         self.messages, self.waiting, self.retained = [], [], {}
 
     def send(self, device, *frames, **flags):
@@ -100,7 +104,7 @@ class RouterRig:
         self.publish(self.table.take_due(10**6, self.now))
 
     def publish(self, records):
-        for message in self.codec.serialise(records):
+        for message in self.writer.serialise(records):
             self.messages.append(message)
             if message.retain and message.payload:
                 self.retained[message.topic] = message.payload
@@ -108,7 +112,7 @@ class RouterRig:
                 self.retained.pop(message.topic, None)
 
     def restore(self, topic, payload):
-        self.codec.receive(self.table, topic, payload, self.now, retained=True)
+        self.reader.receive(topic, payload, self.now, retained=True)
 
     def swap(self, models):
         self.table.use_catalog(catalog_of(models))

@@ -12,7 +12,8 @@ from paho.mqtt.properties import Properties
 from rigs import FakeSensor, wait_for_payloads
 
 import bitfleet
-from bitfleet._edge.link.broker import Broker, Login, connected
+from bitfleet._edge.link.broker import Broker, Login
+from bitfleet._edge.link.client import connected
 from bitfleet._edge.link.topics import Topics
 from bitfleet._gateway.config import Config
 
@@ -105,7 +106,7 @@ def test_with_one_address_names_are_escaped_as_before():
 
 
 def test_on_a_cluster_a_subscription_that_is_refused_after_the_start_is_asked_for_again(stack, monkeypatch, caplog):
-    monkeypatch.setattr("bitfleet._edge.link.broker._RESUBSCRIBE_S", 0.01)
+    monkeypatch.setattr("bitfleet._edge.link.client._RESUBSCRIBE_S", 0.01)
     node = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
     node.settimeout(30)
 

@@ -26,7 +26,7 @@ from bitfleet._gateway.config import Config, OutputSettings
 from bitfleet._gateway.control.reporter import Boards, Reporter
 from bitfleet._gateway.event_log import EventLog
 from bitfleet._gateway.order_file import OrderFile
-from bitfleet._gateway.outputs.messages import MessageCodec
+from bitfleet._gateway.outputs.messages import MessageWriter
 from bitfleet._gateway.routing.records import DeviceRemoved
 from bitfleet._gateway.traffic import LinkInfo, Uplink
 from bitfleet._gateway.view import FleetView
@@ -65,14 +65,14 @@ def test_watch_and_home_assistant_show_what_a_device_reports():
     narrow = Console(file=io.StringIO(), width=80)
     narrow.print(watch_table(view, air.now, 20, 80))
     assert ("87%" in narrow.file.getvalue(), "…" in narrow.file.getvalue()) == (True, False)
-    codec, table = MessageCodec(Config(output=OutputSettings(home_assistant=True)), air.event_log), air.router.table
+    writer, table = MessageWriter(Config(output=OutputSettings(home_assistant=True))), air.router.table
     status = table.report_status(table.devices["d0"], air.now)
     configs = [
-        json.loads(message.payload) for message in codec.serialise([status, status]) if "config" in message.topic
+        json.loads(message.payload) for message in writer.serialise([status, status]) if "config" in message.topic
     ]
     values = [Template(config["value_template"]).render(value_json=air.status("d0")) for config in configs]
     assert values == ["87", "1.0", version(MODEL)]
-    assert [message.payload for message in codec.serialise([DeviceRemoved("d0")])] == [b""] * 4
+    assert [message.payload for message in writer.serialise([DeviceRemoved("d0")])] == [b""] * 4
 
 
 def test_a_standby_sends_nothing_and_carries_on_from_its_partners_progress():

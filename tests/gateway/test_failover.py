@@ -6,7 +6,6 @@ from rigs import FakeSensor, RouterRig, payloads, wait_for_payloads
 
 import bitfleet
 from bitfleet._gateway.config import Config
-from bitfleet._gateway.failover import Failover
 
 PAIR = ("a", "b")
 
@@ -14,7 +13,6 @@ PAIR = ("a", "b")
 class Partner(RouterRig):
     def __init__(self, name):
         super().__init__(id=name, failover=PAIR)
-        self.failover = Failover(Config(id=name, failover=PAIR), self.table, self.event_log)
 
     def publish(self, records):
         super().publish(self.failover.publishable(records))
@@ -22,7 +20,7 @@ class Partner(RouterRig):
     def hear(self, messages, *, retained=False):
         for topic, payload, retain, _ in messages:
             if retain:
-                self.codec.receive(self.table, topic, payload, self.now, retained=retained, failover=self.failover)
+                self.reader.receive(topic, payload, self.now, retained=retained)
 
     def run(self, seconds, *, online=True):
         for _ in range(seconds):

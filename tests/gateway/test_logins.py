@@ -14,7 +14,8 @@ from brokers import free_port, wait_until
 from rigs import FakeSensor, payloads, wait_for_payloads
 
 from bitfleet._edge.errors import BitfleetError
-from bitfleet._edge.link.broker import Broker, Login, connected
+from bitfleet._edge.link.broker import Broker, Login
+from bitfleet._edge.link.client import connected
 
 DEPLOY = Path(__file__).parent.parent.parent / "deploy"
 COMMANDERS = "operator", "console"

@@ -200,9 +200,7 @@ def test_two_gateways_that_serve_one_device_both_say_so_and_only_one_publishes_i
 
 
 def overhear(listener, speaker):
-    listener.codec.receive(
-        listener.table, (topic := "bitfleet/a/status"), speaker.retained[topic], listener.now, retained=False
-    )
+    listener.reader.receive(topic := "bitfleet/a/status", speaker.retained[topic], listener.now, retained=False)
 
 
 def test_a_gateway_keeps_the_events_of_a_model_that_the_other_lacks_and_a_device_may_move_between_them():

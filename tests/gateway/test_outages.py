@@ -12,7 +12,7 @@ import pytest
 from brokers import NO_LOSS, wait_until
 from rigs import FakeSensor, payloads, wait_for_payloads
 
-from bitfleet._edge.link.broker import connected
+from bitfleet._edge.link.client import connected
 
 ANONYMOUS = "allow_anonymous true\n" + NO_LOSS
 

@@ -23,7 +23,7 @@ from virtual_air import Node, model_of_size, version, window_of
 import bitfleet
 from bitfleet._edge import blob
 from bitfleet._edge.blob import versions
-from bitfleet._edge.link.broker import connected
+from bitfleet._edge.link.client import connected
 from bitfleet._edge.link.description import FirmwareLimits
 from bitfleet._edge.link.envelope import Unwrapper, wrap
 from bitfleet._edge.link.frames import FrameKind

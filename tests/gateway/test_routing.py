@@ -179,5 +179,5 @@ def test_a_gateway_knows_its_own_statuses_and_states_without_decoding_them(forma
     for rig in own, other:
         rig.table.note_battery("a", 50.0)
         rig.send("a", *FakeSensor().frames("idle", "idle", "idle"))
-    assert [own.codec.is_own(payload) for payload in own.retained.values()] == [True, True]
-    assert [own.codec.is_own(payload) for payload in other.retained.values()] == [False, False]
+    assert [own.reader.is_own(payload) for payload in own.retained.values()] == [True, True]
+    assert [own.reader.is_own(payload) for payload in other.retained.values()] == [False, False]

@@ -11,8 +11,9 @@ from bitfleet._edge.blob import image
 from bitfleet._edge.board.transfer import build_transfer
 from bitfleet._edge.link.description import parse_description
 from bitfleet._edge.link.downlinks import COMMANDS, DeviceSettings, pack_downlink, parse_downlink
+from bitfleet._edge.link.fetched import read_sample
 from bitfleet._edge.link.frames import parse_frame, read_raw
-from bitfleet._edge.link.progress import OrderBook, read_sample
+from bitfleet._edge.link.progress import OrderBook
 from bitfleet._edge.link.reports import ReportJoiner, is_report
 from bitfleet._edge.link.samples import raw_frames
 from bitfleet._edge.link.topics import Topics
