@@ -1,5 +1,6 @@
 """The devices and gateways as they are now. They live in memory, under `Writes.lock`, and the store has a copy."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import date
 from typing import NamedTuple
@@ -70,6 +71,7 @@ class Device:
 class GatewayStatus(NamedTuple):
     online: bool
     since: float  # 0 if it has been online for as long as the console knows
+    partners: Sequence[str] = ()  # its standbys, if it has been active since it connected
 
 
 _ALWAYS_ONLINE = GatewayStatus(True, 0)
@@ -121,10 +123,15 @@ class Fleet:
 
     def set_gateway(self, name: str, online: bool, now: float, *, retained: bool) -> None:
         """A gateway announces itself only as it connects. After a power cut, that is the one sign of its outage."""
+        old = self.gateways.get(name, _ALWAYS_ONLINE)
+        self._save_gateway(name, old if retained and online == old.online else GatewayStatus(online, now))
+
+    def set_partners(self, name: str, partners: list[str]) -> None:
+        self._save_gateway(name, self.gateways.get(name, _ALWAYS_ONLINE)._replace(partners=partners))
+
+    def _save_gateway(self, name: str, status: GatewayStatus) -> None:
         if name not in self.gateways:
             _next_id(len(self.gateways), _MAX_GATEWAYS, "gateways")
-        old = self.gateways.get(name, _ALWAYS_ONLINE)
-        status = old if retained and online == old.online else GatewayStatus(online, now)
         if status != self.gateways.get(name):
             self.gateways[name] = status
             self._writes.put(tables.gateways, name=name, fields=status._asdict())

@@ -16,6 +16,7 @@ from bitfleet._console.payloads import Result, State, Status
 from bitfleet._console.samples.stored import add_sample
 from bitfleet._console.store import tables
 from bitfleet._console.store.writes import Writes
+from bitfleet._edge.link import serialisation
 from bitfleet._edge.link.fetched import read_sample
 from bitfleet._edge.link.serialisation import MALFORMED, unpack
 from bitfleet._edge.link.topics import DeviceTopic, Topics
@@ -40,8 +41,8 @@ class Recorder:
         self._prefixes, self._orders = prefixes, orders
         self.filters = list(orders.filters)
         for topics in prefixes.values():
-            self.filters += topics.all_gateway_statuses, topics.all_statuses, topics.all_states
-            self.filters += topics.all_events, topics.all_results, topics.all_samples()
+            self.filters += topics.all_gateway_statuses, topics.all_gateway_heartbeats, topics.all_statuses
+            self.filters += topics.all_states, topics.all_events, topics.all_results, topics.all_samples()
 
     def receive(self, topic: str, payload: bytes, now: float, *, retained: bool = False) -> None:
         try:
@@ -55,6 +56,10 @@ class Recorder:
                         self._fleet.set_gateway(name, payload != b"offline", now, retained=retained)
                     else:
                         self._fleet.remove_gateway(name)
+                    return
+                if (gateway := topics.parse_gateway_heartbeat(topic)) is not None:
+                    partners = [payloads.text(qualifier + name) for name in serialisation.unpack(payload)["partners"]]
+                    self._fleet.set_partners(payloads.text(qualifier + gateway), partners)
                     return
                 if sample := read_sample(topics, topic, payload):
                     add_sample(self._writes, self._fleet, payloads.text(qualifier + sample.device), sample)

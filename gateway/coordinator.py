@@ -7,6 +7,8 @@ Home Assistant; and the commands that give orders or purge devices.
 import time
 from collections.abc import Callable
 
+import orjson
+
 from bitfleet._gateway.config import Config
 from bitfleet._gateway.control.controller import Controller
 from bitfleet._gateway.event_log import EventLog
@@ -39,7 +41,7 @@ class Coordinator:
         self._forget_topics = [topics.gateway_forget(gateway) for gateway in (config.id, *partners)]
         self._partners_by_heartbeat = {topics.gateway_heartbeat(partner): partner for partner in partners}
         self._birth_topic = topics.discovery_birth
-        self.heartbeat_topic = topics.gateway_heartbeat(config.id)
+        self.heartbeat = Message(topics.gateway_heartbeat(config.id), orjson.dumps({"partners": partners}))
         self.filters = [
             topics.all_orders,
             *map(topics.all_progress, (config.id, *partners)),
@@ -68,7 +70,7 @@ class Coordinator:
                 self._table.schedule_all()
         elif partner := self._partners_by_heartbeat.get(topic):
             if self._failover.note_heartbeat(partner, time.monotonic()):
-                self._publish([Message(self.heartbeat_topic, b"")])
+                self._publish([self.heartbeat])
         elif (gateway_id := self._topics.parse_gateway_status(topic)) is None:
             self._controller.receive(topic, payload)
             self._reader.receive(topic, payload, time.time(), retained=retained)

@@ -255,7 +255,7 @@ class EventLoop:
             subscription.check_delivery(now, self._table.has_online_devices)
         if self._coordinator.tick(now, online=self.online.is_set()) and (client := self.sources.frames.client):
             # This does not go with the results, behind which it could wait too long.
-            client.publish(self._coordinator.heartbeat_topic, b"")
+            client.publish(self._coordinator.heartbeat.topic, self._coordinator.heartbeat.payload)
         is_listening = all(source.ready for source in self.sources.all) and not self._spool.has_backlog
         self._dispatcher.tick(now, listening=is_listening and self.online.is_set())
         self._notify_systemd()

@@ -130,7 +130,7 @@ KINDS = {
     "totals": Kind("Unusual day", "Yesterday's totals depart from the device's usual days.", _totals, gather_s=15),
     "codes": Kind("Unlike its past", "A device's codes depart from its own earlier ones.", _codes, gather_s=15),
     "rollout": Kind("Rollout stopped", "A rollout has stopped by itself, and waits for a decision."),
-    "gateway": Kind("Gateway offline", "A gateway that serves devices has stopped, or lost its broker."),
+    "gateway": Kind("Gateway offline", "A gateway or its standby has stopped, or lost its broker."),
     "console": Kind("Console problem", "The console cannot reach its broker, or cannot use its store."),
 }
 

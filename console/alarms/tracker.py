@@ -121,13 +121,18 @@ class Alarms:
         self._digests.tick(now)
 
     def _gateway_troubles(self) -> dict[str, str | None]:
-        """A gateway that was retired stays offline for good, so it is in trouble only while it has devices."""
+        """A retired gateway stays offline for good, so one is in trouble only while devices or a partner need it."""
         gateways, served = self._fleet.gateways, Counter[str]()
         if not all(status.online for status in gateways.values()):
             served.update(device.status.gateway for device in self._fleet.devices.values() if not device.is_removed)
-        text = "The gateway is offline, so its devices are not heard"
-        offline = [name for name, status in gateways.items() if served[name] and not status.online]
-        return dict.fromkeys(self.watched("gateway")) | dict.fromkeys(offline, text)
+        partners = {name for status in gateways.values() if status.online for name in status.partners}
+        troubles: dict[str, str | None] = dict.fromkeys(self.watched("gateway"))
+        for name in (name for name, status in gateways.items() if not status.online):
+            if name in partners:
+                troubles[name] = "The gateway is offline, so it cannot stand by for its partner"
+            elif served[name]:
+                troubles[name] = "The gateway is offline, so its devices are not heard"
+        return troubles
 
     def _observe(self, key: _Key, text: str | None, at: float, now: float) -> None:
         if text is None and (trouble := self._pending.pop(key, None)) and self._is_ripe(key, trouble, at, now):

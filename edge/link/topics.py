@@ -129,7 +129,7 @@ class Topics:
         return f"{self.gateways}/{escape(gateway_id)}/mark"
 
     def gateway_heartbeat(self, gateway_id: str) -> str:
-        """Where a gateway tells its standbys that it is active."""
+        """Where a gateway says that it is active, and names its partners."""
         return f"{self.gateways}/{escape(gateway_id)}/active"
 
     def gateway_forget(self, gateway_id: str) -> str:
@@ -206,6 +206,10 @@ class Topics:
         return f"{self.gateways}/+/status"
 
     @property
+    def all_gateway_heartbeats(self) -> str:
+        return f"{self.gateways}/+/active"
+
+    @property
     def all_orders(self) -> str:
         return self.order("+")
 
@@ -238,8 +242,14 @@ class Topics:
 
     def parse_gateway_status(self, topic: str) -> str | None:
         """The gateway id of a gateway's status topic."""
+        return self._parse_gateway(topic, "status")
+
+    def parse_gateway_heartbeat(self, topic: str) -> str | None:
+        return self._parse_gateway(topic, "active")
+
+    def _parse_gateway(self, topic: str, last_level: str) -> str | None:
         match self._levels(topic):
-            case [parent, gateway_id, "status"] if parent == _GATEWAYS:
+            case [parent, gateway_id, last] if (parent, last) == (_GATEWAYS, last_level):
                 return unescape(gateway_id)
         return None
 

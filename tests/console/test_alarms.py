@@ -110,6 +110,20 @@ def test_a_power_cut_that_publishes_no_will_is_no_devices_silence(rig, restarts_
     assert [title for title, _ in rig.sent] == ["Silence: dead"]
 
 
+def test_a_lost_standby_has_an_alarm_until_its_partner_no_longer_lists_it(rig):
+    rig.gateway.announce("online")
+    rig.receive("bitfleet/_gateway/barn/active", b'{"partners":["spare"]}')
+    FakeGateway(rig.receive, "spare").announce("offline")
+    rig.site.writes.commit()
+    rig.restart()
+    rig.wait(60)
+    assert rig.alarms() == [("gateway", "spare")]
+    assert "cannot stand by" in rig.sent[0][1]
+    rig.gateway.announce("online")
+    rig.wait(60)
+    assert rig.alarms() == []
+
+
 def test_a_gateway_whose_status_is_cleared_is_forgotten(rig):
     rig.gateway.status("cow", rig.now)
     rig.gateway.announce("offline")

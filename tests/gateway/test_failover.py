@@ -102,12 +102,14 @@ def test_a_standby_takes_over_on_a_real_broker_and_keeps_the_role(broker, serve,
         monkeypatch.setattr(f"bitfleet._gateway.failover.{name}", seconds)
     settings, sensor = 'failover = ["a", "b"]', FakeSensor()
 
+    heartbeat = "bitfleet/_gateway/a/active", b'{"partners":["b"]}'
+
     def change(label, gateway):
         broker.publish("bitfleet/d/up", *runs(sensor, label))
         wait_for_payloads(published, "state", label=label, gateway=gateway)
 
     with serve(broker, settings, gateway_id="a"):
-        wait_until(lambda: any(message.topic.endswith("/a/active") for message in published))
+        wait_until(lambda: heartbeat in ((message.topic, message.payload) for message in published))
         standby = stack.enter_context(serve(broker, settings, gateway_id="b"))
         change("walk", "a")
     change("run", "b")
