@@ -231,6 +231,20 @@ def test_malformed_reports_and_uploads_harm_no_other_device(frames):
     assert air.book.progress(order).devices["d0"].state == "updated"
 
 
+def test_a_damaged_description_with_a_true_crc_harms_no_other_device():
+    for at in range(1, len(python_board(MODEL, FirmwareLimits()).pack()) - 8, 2):
+        air = Air(MODEL, tick_s=10)
+        updater = air.add(2)[1].updater
+        updater.board, content = replace(updater.board), bytearray(updater.board.pack())
+        content[at : at + 8] = b"\xff" * 8
+        vars(updater.board).update(pack=content.copy, crc=zlib.crc32(content))
+        updater._state.description_crc = updater.board.crc
+        order = air.give("samples", windows=1)
+        air.give("settings", per_frame=2)
+        air.run(120)
+        assert air.book.progress(order).devices["d0"].state == "updated"
+
+
 @pytest.mark.parametrize("loss", [0, 0.2])
 def test_a_gateway_that_starts_late_says_who_needs_a_cable_only_once_it_knows(loss):
     air, flashed = Air(MODEL, loss=loss, tick_s=300), FakeSensor(MODEL)
