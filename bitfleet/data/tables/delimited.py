@@ -27,15 +27,14 @@ _HEAD_LINES = 200
 _HEAD_CELLS = 4000
 _TAIL_LINES, _TAIL_CHARACTERS = 10, 2**20
 _TOTAL = re.compile(r'[\s,;|"]*((?:grand )?totals?|sum|mean|average|median|min(?:imum)?|max(?:imum)?|count)\b', re.I)
+_WORD = re.compile(r"\w")
 _NUMBER = re.compile(r"\s*[-+\u2212]?(?:\d+(?:[., '\xa0\u202f\u2019]\d{3})*(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?;?\s*")
 
 
 def open_sheet(path: Path, first: str, rest: Iterator[str], options: DataOptions, notes: list[str]) -> Sheet:
     """Detect the delimiter, header and decimal mark from a file's first chunk of text."""
     head = first.split("\n", _HEAD_LINES)[:_HEAD_LINES]
-    filled = sorted(
-        (_strip_padding(line, "").strip(" ").rstrip(";") for line in head if re.search(r"\w", line)), key=len
-    )
+    filled = sorted((_strip_padding(line, "").strip(" ").rstrip(";") for line in filter(_WORD.search, head)), key=len)
     if not filled:
         return Sheet(path, None, 0, iter(()))
     delimiter = options.delimiter.replace("\\t", "\t") if options.delimiter else _sniff(filled)
@@ -185,7 +184,7 @@ def _parse(text: str, delimiter: str, width: int, numeric: set[int]) -> pl.DataF
 
 def _without_empty_rows(block: pl.DataFrame) -> pl.DataFrame:
     first = block["0"]
-    is_padded = first.dtype == pl.String and (first.str.starts_with(" ").any() or first.str.starts_with("\t").any())
+    is_padded = first.dtype == pl.String and str(first.min()) < "!"  # blanks sort before all that prints
     if not (is_padded or first.null_count()):
         return block
     return block.filter(pl.any_horizontal(pl.col(pl.String).str.strip_chars() != "", pl.col(pl.Float64).is_not_null()))

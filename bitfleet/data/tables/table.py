@@ -167,7 +167,7 @@ class _SourceBuilder:
     def _times(self, block: pl.DataFrame, index: int) -> Floats:
         cells = block[str(index)]
         if self.has_dates is None:
-            self.has_dates = bool(self._time_format) or parse_numbers(cells.drop_nulls().head(9), ".,").is_null().all()
+            self.has_dates = bool(self._time_format) or not parse_numbers(cells.drop_nulls().head(9), ".,").count()
             self._local_time = self.has_dates and not has_time_zone(cells)
         if self.has_dates:
             return self._checked(block, index, parse_timestamps(cells, self._time_format))
