@@ -96,7 +96,8 @@ class LiveFleet:
     @contextmanager
     def subscribed(self, broker: Broker, topics: Topics) -> Iterator[None]:
         """Receive a gateway's results and statuses from this broker while the block runs."""
-        with connected(broker, subscribe=[topics.all_results, topics.all_statuses], on_message=self._messages.put):
+        filters = topics.all_results, topics.all_statuses
+        with connected(broker, subscribe=filters, qos=0, on_message=self._messages.put):
             self._topics = topics
             yield
 

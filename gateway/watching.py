@@ -43,7 +43,7 @@ def watching(broker: Broker, topics: Topics, pattern: str = "*") -> Iterator[Fle
         with suppress(queue.Full):  # a watcher that is never polled must not grow without bound
             inbox.put_nowait(message)
 
-    with connected(broker, subscribe=view.filters, on_message=enqueue) as client:
+    with connected(broker, subscribe=view.filters, qos=0, on_message=enqueue) as client:
         yield FleetWatcher(view, client, inbox)
 
 

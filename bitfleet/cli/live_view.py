@@ -13,6 +13,7 @@ from bitfleet._firmware_sim.live import LiveFleet
 from bitfleet._firmware_sim.live_result import LiveDeviceStats, LiveResult
 from bitfleet.cli.output import console, printable, say
 from bitfleet.reports.fleet_table import number, percent
+from bitfleet.text.phrases import counted
 
 _PRINT_INTERVAL_S = 2
 _TABLE_WIDTH = 86
@@ -52,7 +53,7 @@ def summary(result: LiveResult) -> list[str]:
 
 def _downlink_lines(result: LiveResult) -> Iterator[str]:
     commands = ", ".join(f"{count:,} {name}" for name, count in result.commands.items())
-    received = f"{result.downlinks:,} downlinks ({commands})" if commands else "no downlinks"
+    received = f"{counted(result.downlinks, 'downlink')} ({commands})" if commands else "no downlinks"
     lost = f"; {result.lost_downlinks:,} were lost on the way" if result.lost_downlinks else ""
     yield f"The devices sent {result.reports:,} reports and uploads, and received {received}{lost}."
     versions = ", ".join(f"{count:,} ran version {version}" for version, count in result.versions.items())

@@ -45,7 +45,7 @@ def running_broker(folder: Path) -> Iterator[tuple[str, int]]:
     elif importlib.util.find_spec("amqtt"):
         name, command = "amqtt", [*PYTHON, "-c", _AMQTT_SCRIPT.format(host=HOST, port=port)]
     else:
-        raise BitfleetError("the demo needs a broker: install mosquitto, or `pip install 'bitfleet[demo]'`")
+        raise BitfleetError("the demo needs a broker: install mosquitto, or in a clone run `pip install '.[demo]'`")
     with child_process(command, log) as process:
         deadline = time.monotonic() + _START_TIMEOUT_S
         while not _is_listening(port):

@@ -51,7 +51,7 @@ class OrderSession:
             self._poll(_POLL_S / 5)
 
     def collect_samples(self, order_id: str) -> None:
-        self._client.subscribe(self._topics.all_samples(order_id), 1)
+        self._client.subscribe(self._topics.all_samples(order_id), qos=0)
         self.settle()
 
     def follow(self, order_id: str, seconds: float, show: Callable[[Progress], object]) -> None:
@@ -96,7 +96,7 @@ class OrderSession:
 def order_session(broker: Broker, topics: Topics) -> Iterator[OrderSession]:
     inbox = queue.SimpleQueue[MQTTMessage]()
     filters = [*OrderBook(topics).filters, topics.all_gateway_statuses, topics.all_statuses]
-    with connected(broker, subscribe=filters, on_message=inbox.put) as client:
+    with connected(broker, subscribe=filters, qos=0, on_message=inbox.put) as client:
         session = OrderSession(broker, topics, client, inbox)
         session.settle()
         yield session

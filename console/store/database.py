@@ -177,5 +177,5 @@ def _open_postgresql(location: str) -> tuple[str, Engine]:
     try:
         engine = create_engine(url, pool_pre_ping=True, max_overflow=-1)
     except ImportError:
-        raise BitfleetError("PostgreSQL needs its driver: pip install 'bitfleet[postgresql]'") from None
+        raise BitfleetError("PostgreSQL needs its driver: in a clone, run `pip install '.[postgresql]'`") from None
     return str(URL.create("postgresql", host=url.host, port=url.port, database=url.database)), engine

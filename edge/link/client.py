@@ -48,18 +48,20 @@ def connected(
     *,
     client_id: str = "",
     subscribe: Sequence[str] = (),
+    qos: int = 1,
     on_message: Callable[["MQTTMessage"], None] | None = None,
 ) -> Iterator["Client"]:
-    """A client on its own thread, connected and subscribed at QoS 1. After an outage it reconnects and resubscribes.
+    """A client on its own thread, connected and subscribed. After an outage it reconnects and resubscribes.
 
-    `on_message` runs on that thread and must not raise: a queue's `put` is the usual choice.
+    `on_message` runs on that thread and must not raise: a queue's `put` is the usual choice. A program that only
+    looks on should give `qos=0`, since NATS refuses other subscriptions at random while one of its nodes is down.
     """
     nodes, failures = broker.nodes, []
     with ExitStack() as stack:
         for first in range(len(nodes)):
             try:
                 client = stack.enter_context(
-                    _connected(nodes[first:] + nodes[:first], client_id, subscribe, on_message)
+                    _connected(nodes[first:] + nodes[:first], client_id, subscribe, qos, on_message)
                 )
                 break
             except BitfleetError as error:
@@ -71,7 +73,11 @@ def connected(
 
 @contextmanager
 def _connected(
-    nodes: list[Broker], client_id: str, subscribe: Sequence[str], on_message: Callable[["MQTTMessage"], None] | None
+    nodes: list[Broker],
+    client_id: str,
+    subscribe: Sequence[str],
+    qos: int,
+    on_message: Callable[["MQTTMessage"], None] | None,
 ) -> Iterator["Client"]:
     """A client of the first node. Once that has accepted it, each failure moves it to the next."""
     broker = next(turns := cycle(nodes))
@@ -93,7 +99,7 @@ def _connected(
         if not reason.is_failure:
             evictions.accepted()
         if subscribe and not reason.is_failure:
-            client.subscribe([(topic, 1) for topic in subscribe])
+            client.subscribe([(topic, qos) for topic in subscribe])
         else:
             report("the connection", reason)
 
@@ -106,7 +112,7 @@ def _connected(
             if not was_refused:
                 logging.getLogger("bitfleet").warning(f"the broker refused a subscription to {', '.join(subscribe)}")
             if len(nodes) > 1:  # NATS refuses one while it lacks a leader
-                retry = threading.Timer(_RESUBSCRIBE_S, client.subscribe, [[(topic, 1) for topic in subscribe]])
+                retry = threading.Timer(_RESUBSCRIBE_S, client.subscribe, [[(topic, qos) for topic in subscribe]])
                 retry.daemon = True
                 retry.start()
         was_refused = reason.is_failure

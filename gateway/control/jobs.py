@@ -149,7 +149,8 @@ class Jobs:
             raise ValueError("a revision may change only an order's state")
         else:
             job.follow(order)
-        self._event_log.info(f"the order {order.id}, of {order.kind} for {order.devices!r}, is {order.state}")
+        status = "is in force" if order.state == "running" else f"is {order.state}"
+        self._event_log.info(f"the order {order.id}, of {order.kind} for {order.devices!r}, {status}")
         self.to_save[self._topics.order(order.id)] = pack_order(order)
         self.changed.append(job)
 

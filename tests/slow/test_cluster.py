@@ -9,12 +9,14 @@ from clusters import Nats
 from drill import MODEL, RUN, Site
 from postgresql import running_postgresql
 
+import bitfleet
+
 pytestmark = pytest.mark.slow
 
 DEVICES, FRAMES = [f"pump-{number}" for number in range(20)], 6 * RUN
 
 
-def test_a_node_and_then_the_active_gateway_are_killed_and_nothing_is_lost(need, debian_13, tmp_path):
+def test_a_node_and_then_the_active_gateway_are_killed_and_nothing_is_lost(need, debian_13, tmp_path, monkeypatch):
     need("openssl")
     program = debian_13("nats-server") / "usr/sbin/nats-server"  # Debian 12's loses messages when a node dies
     with (
@@ -34,3 +36,9 @@ def test_a_node_and_then_the_active_gateway_are_killed_and_nothing_is_lost(need,
             lambda: {name: (each["label"], each["gateway"]) for name, each in heard.states.copy().items()} == final
         )
         wait_until(lambda: heard.gateways == {site.killed: "offline", survivor: "online"}, "the gateways' statuses")
+        for name, value in ("USERNAME", "console"), ("PASSWORD", cluster.password), ("CA_FILE", cluster.certificate):
+            monkeypatch.setenv(f"BITFLEET_{name}", str(value))
+        for _ in range(5):  # the first node is still down
+            assert bitfleet.set("*", period=60, dry_run=True, broker=",".join(cluster.urls)).devices.keys() == {
+                *DEVICES
+            }
