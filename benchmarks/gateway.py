@@ -4,6 +4,7 @@ Usage: python -m benchmarks.gateway [--model M.bfm] [--soak]
 """
 
 import argparse
+import copy
 import os
 import pty
 import shutil
@@ -14,7 +15,7 @@ import time
 import tty
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -35,7 +36,7 @@ from bitfleet.launch import running_gateway
 from tests.brokers import Mosquitto
 
 TOPICS = Topics()
-FRAMES, ROUNDS, FLEET = 15_000, 5, 10_000
+FRAMES, ROUNDS, FLEET = 15_000, 9, 10_000
 _SETTLE_S = 11  # for its first 10 s, bitfleet also listens for states to restore
 
 
@@ -51,20 +52,32 @@ class RunningGateway(NamedTuple):
 class GatewayBenchmark:
     """Starts either gateway. Each device replays the demo's test windows from its own offset, so states change."""
 
-    def __init__(self, folder: Path, blob: Path, broker: Mosquitto) -> None:
+    broker: Mosquitto
+
+    def __init__(self, folder: Path, blob: Path) -> None:
         from skl2onnx import to_onnx
         from sklearn.neural_network import MLPClassifier
 
-        self.folder, self.blob, self.broker, self.sent, self.start_s = folder, blob, broker, 0, 0.0
+        self.folder, self.blob, self.mlp, self.sent, self.start_s = folder, blob, folder / "mlp.onnx", 0, 0.0
         model, (training_set, test_set) = bitfleet.load(blob), parts(RECORDINGS)
         train, test = (model.encoder.signal.quantise(part.windows)[0] for part in (training_set, test_set))
         train_features, self.features = (model.encoder.features(part) / np.float32(256) for part in (train, test))
         self.codes, self.codec = model.encoder.codes(model.encoder.features(test)), PayloadCodec(model)
         with warnings.catch_warnings(action="ignore"):
             network = MLPClassifier((32,), max_iter=60, random_state=0).fit(train_features, training_set.indices)
-        (folder / "mlp.onnx").write_bytes(
-            to_onnx(network, train_features[:1], options={"zipmap": False}).SerializeToString()
-        )
+        self.mlp.write_bytes(to_onnx(network, train_features[:1], options={"zipmap": False}).SerializeToString())
+
+    @contextmanager
+    def with_own_broker(self) -> Iterator["GatewayBenchmark"]:
+        """A copy with a folder, a broker and devices of its own, so that several gateways can take turns."""
+        own = copy.copy(self)
+        own.folder = Path(tempfile.mkdtemp(dir=self.folder))
+        program = os.environ.get("BITFLEET_TEST_MOSQUITTO") or shutil.which("mosquitto") or "/usr/sbin/mosquitto"
+        own.broker = Mosquitto(program, own.folder).start()
+        try:
+            yield own
+        finally:
+            own.broker.stop()
 
     def _packets(
         self, make_packet: Callable[[str, int, np.ndarray], bytes], count: int, windows: int, devices: int
@@ -104,7 +117,7 @@ class GatewayBenchmark:
         def make_packet(device: str, seq: int, rows: np.ndarray) -> bytes:
             return publish_packet(TOPICS.up(device), self.features[rows].tobytes(), seq)
 
-        arguments = [self.folder / "mlp.onnx", str(self.broker.port)]
+        arguments = [self.mlp, str(self.broker.port)]
         with subprocess.Popen(
             [sys.executable, "-m", "benchmarks.usual_gateway", *arguments], stdout=subprocess.PIPE
         ) as process:
@@ -117,44 +130,45 @@ class GatewayBenchmark:
                 process.kill()
 
 
-def throughput(running: RunningGateway, windows: int) -> tuple[float, float]:
-    """Messages for each second of the gateway's CPU, and for each second of the clock. Both are medians of rounds."""
-    running.load.flat_out(running.packets(500, windows, 100))
-    rates = []
-    for _ in range(ROUNDS):
-        packets, cpu_before_s = running.packets(FRAMES, windows, 100), running.cpu_s()
-        elapsed_s = running.load.flat_out(packets)
-        rates.append((FRAMES / (running.cpu_s() - cpu_before_s), FRAMES / elapsed_s))
-    per_cpu_s, per_s = np.median(rates, axis=0)
-    return per_cpu_s, per_s
+def full_load(running: RunningGateway, windows: int) -> tuple[float, float]:
+    """Messages for each second of the gateway's CPU, and for each second of the clock."""
+    packets, cpu_before_s = running.packets(FRAMES, windows, 100), running.cpu_s()
+    elapsed_s = running.load.flat_out(packets)
+    return FRAMES / (running.cpu_s() - cpu_before_s), FRAMES / elapsed_s
 
 
-def light_load(running: RunningGateway) -> tuple[str, ...]:
+def light_load(running: RunningGateway) -> tuple[float, float, float]:
     """The latency's median and 99th percentile in ms, and the share of a core, at 1,000 messages a second."""
-    packets, cpu_before_s = running.packets(5000, 1, 100), running.cpu_s()
+    packets, cpu_before_s = running.packets(2000, 1, 100), running.cpu_s()
     p50, p99 = np.percentile(running.load.paced(packets, 1000), [50, 99]) * 1e3
-    return f"{p50:.2f}", f"{p99:.2f}", f"{(running.cpu_s() - cpu_before_s) / 5:.0%}"
+    return p50, p99, (running.cpu_s() - cpu_before_s) / 2
 
 
-def speeds(benchmark: GatewayBenchmark) -> Iterator[tuple[str, ...]]:
-    gateways: dict[str, Callable[[], AbstractContextManager[RunningGateway]]] = {
-        "The usual way, tuned": benchmark.usual_gateway,
-        "bitfleet, MQTT 5 (the default)": benchmark.bitfleet_gateway,
-        "bitfleet, MQTT 3.1.1": partial(benchmark.bitfleet_gateway, '[broker]\nprotocol = "3.1.1"'),
-        "bitfleet, from a serial port": partial(benchmark.bitfleet_gateway, serial=True),
+def in_turns(measure: Callable[[RunningGateway], tuple[float, ...]], gateways: list[RunningGateway]) -> np.ndarray:
+    """Shaped (rounds, gateways, figures). Taking turns keeps a change in the machine's speed out of the ratios."""
+    return np.array([[measure(running) for running in gateways] for _ in range(1 + ROUNDS)])[1:]
+
+
+def speeds(benchmark: GatewayBenchmark) -> list[list[str]]:
+    starters: dict[str, Callable[[GatewayBenchmark], AbstractContextManager[RunningGateway]]] = {
+        "The usual way, tuned": GatewayBenchmark.usual_gateway,
+        "bitfleet, MQTT 5 (the default)": GatewayBenchmark.bitfleet_gateway,
+        "bitfleet, MQTT 3.1.1": partial(GatewayBenchmark.bitfleet_gateway, toml='[broker]\nprotocol = "3.1.1"'),
+        "bitfleet, from a serial port": partial(GatewayBenchmark.bitfleet_gateway, serial=True),
     }
-    peer_rates: dict[int, float] = {}
-    for name, start_gateway in gateways.items():
-        cells = [name]
-        with start_gateway() as running:
-            time.sleep(_SETTLE_S)
-            for windows in 1, 16:
-                per_cpu_s, per_s = throughput(running, windows)
-                ratio = per_cpu_s / peer_rates.setdefault(windows, per_cpu_s)
-                cells += f"{per_cpu_s:,.0f}", f"{ratio:.1f}x", f"{per_s:,.0f}"
-            cells += light_load(running)
-        benchmark.broker.restart()  # clears the sessions and the retained messages
-        yield tuple(cells)
+    rows = [[name] for name in starters]
+    with ExitStack() as stack:
+        enter = stack.enter_context
+        gateways = [enter(start(enter(benchmark.with_own_broker()))) for start in starters.values()]
+        time.sleep(_SETTLE_S)
+        for windows in 1, 16:
+            rates = in_turns(partial(full_load, windows=windows), gateways)
+            ratios = np.median(rates[:, :, 0] / rates[:, :1, 0], axis=0)
+            for row, (per_cpu_s, per_s), ratio in zip(rows, np.median(rates, axis=0), ratios, strict=True):
+                row.extend([f"{per_cpu_s:,.0f}", f"{ratio:.1f}x", f"{per_s:,.0f}"])
+        for row, (p50, p99, share) in zip(rows, np.median(in_turns(light_load, gateways), axis=0), strict=True):
+            row.extend([f"{p50:.2f}", f"{p99:.2f}", f"{share:.0%}"])
+    return rows
 
 
 def large_fleet(benchmark: GatewayBenchmark, soak_minutes: int) -> Iterator[tuple[str, str]]:
@@ -202,18 +216,13 @@ def main() -> None:
                 check=True,
                 capture_output=True,
             )
-        program = os.environ.get("BITFLEET_TEST_MOSQUITTO") or shutil.which("mosquitto") or "/usr/sbin/mosquitto"
-        benchmark = GatewayBenchmark(folder, options.model or folder / "m.bfm", Mosquitto(program, folder))
+        benchmark = GatewayBenchmark(folder, options.model or folder / "m.bfm")
         bitfleet.check_gateway(benchmark.blob)  # fills numba's cache
-        try:
-            benchmark.broker.start()
-            if not options.soak:
-                rates = "Messages a CPU second", "Ratio", "A second"
-                header = ["", *rates, "At 16 windows", *rates[1:], "p50 ms", "p99 ms", "Of a core"]
-                print_table(header, speeds(benchmark))
-            print_table(["", "Measured"], large_fleet(benchmark, 10 * options.soak))
-        finally:
-            benchmark.broker.stop()
+        if not options.soak:
+            rates = "Messages a CPU second", "Ratio", "A second"
+            print_table(["", *rates, "At 16 windows", *rates[1:], "p50 ms", "p99 ms", "Of a core"], speeds(benchmark))
+        with benchmark.with_own_broker() as own:
+            print_table(["", "Measured"], large_fleet(own, 10 * options.soak))
 
 
 if __name__ == "__main__":
