@@ -20,7 +20,7 @@ from bitfleet._edge.arrays import Array, Flags, Floats
 from bitfleet._edge.choices import DEFAULT_FALSE_ALARMS
 from bitfleet._edge.evaluation.dataset import Dataset
 from bitfleet._edge.inference.model import Label, Model
-from bitfleet._edge.learn import validation
+from bitfleet._edge.learn import class_balance, validation
 from bitfleet.data import read_for, read_training
 from bitfleet.demo import RECORDINGS
 
@@ -63,7 +63,7 @@ class FloatPeer:
 
     def _distances(self, queries: Floats, known: Flags) -> Floats:
         rows, labels = self.rows[known], self.labels[known]
-        means = validation.class_means(rows, labels)
+        means = class_balance.class_means(rows, labels)
         whitening = np.linalg.cholesky(LedoitWolf(store_precision=True).fit(rows - means[labels]).precision_)
         whitened = queries @ whitening
         return np.sqrt(np.min([((whitened - mean) ** 2).sum(axis=1) for mean in means @ whitening], axis=0))
@@ -104,7 +104,7 @@ def teaching(trial: ClassTrial) -> list[float]:
         return correct[new].mean(), before - correct[~new].mean()
 
     peer = FloatPeer(model, known)
-    old, test_rows = validation.balanced_sample(peer.labels, PEER_WINDOWS, 0), peer.features(test.windows)
+    old, test_rows = class_balance.balanced_sample(peer.labels, PEER_WINDOWS, 0), peer.features(test.windows)
 
     def peer_correct(rows: Array) -> Flags:
         inputs = np.vstack([peer.rows[old], peer.features(class_windows[rows])]) if len(rows) else peer.rows[old]

@@ -7,7 +7,8 @@ from scipy.linalg import cho_factor, cho_solve
 from scipy.special import softmax
 
 from bitfleet._edge.arrays import Flags, Floats, Ints
-from bitfleet._edge.learn.validation import brier, class_weights
+from bitfleet._edge.learn.class_balance import class_weights
+from bitfleet._edge.learn.validation import brier
 
 Kernel = tuple[float, float]
 """(gamma, ridge): the RBF kernel is exp(-gamma * squared distance / mean squared distance), and ridge the penalty."""

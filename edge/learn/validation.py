@@ -1,4 +1,4 @@
-"""Cross-validation splits, and helpers for weighting, sampling and scoring rows.
+"""Cross-validation: splitting rows into folds, and comparing the errors on those that were held out.
 
 Related rows are held out together, because a deployed model meets new subjects and new recordings.
 """
@@ -9,6 +9,7 @@ import numpy as np
 
 from bitfleet._edge.arrays import Array, Flags, Floats, Ints
 from bitfleet._edge.evaluation.dataset import MIN_VALIDATED_SHARE, Dataset, Unit
+from bitfleet._edge.learn.class_balance import ranks
 
 FOLDS = 4
 _NEVER_HELD_OUT = -1
@@ -122,38 +123,6 @@ def _keeping_every_class(proposed: Split, labels: Ints) -> Split:
     remaining_folds = np.unique(folds[folds != _NEVER_HELD_OUT])
     renumbered = np.where(folds == _NEVER_HELD_OUT, _NEVER_HELD_OUT, np.searchsorted(remaining_folds, folds))
     return replace(proposed, folds=renumbered)
-
-
-def class_weights(labels: Ints) -> Array:
-    """A sample weight for each row. It is 1, except in rare classes, which training would otherwise ignore."""
-    counts = np.bincount(labels)
-    weighted_counts = np.maximum(counts, 0.5 * np.sqrt(counts * counts[counts > 0].mean()))
-    weights: Array = (weighted_counts / np.maximum(counts, 1))[labels]
-    return weights
-
-
-def class_means(inputs: Floats, labels: Ints) -> Floats:
-    """The mean of each class, shaped (classes, columns). A class with no rows gets zeros."""
-    members = (labels == np.arange(labels.max() + 1)[:, None]).astype(np.float32)
-    means: Floats = members @ inputs / members.sum(axis=1, keepdims=True).clip(1)
-    return means
-
-
-def balanced_sample(labels: Ints, count: int, seed: int) -> Ints:
-    """The sorted indices of at most `count` random rows, taken from each class in turn so that rare ones stay whole."""
-    order = np.random.default_rng(seed).permutation(len(labels))
-    return np.sort(order[np.argsort(ranks(labels[order]), kind="stable")[:count]])
-
-
-def repeated_if_few(rows: Ints, labels: Ints) -> Ints:
-    """The rows, doubled if there are fewer than two a class. scikit-learn would warn that it looks like regression."""
-    return np.tile(rows, 1 + (len(rows) < 2 * len(np.unique(labels[rows]))))
-
-
-def ranks(values: Ints) -> Ints:
-    """For each value, the number of equal values before it."""
-    earlier: Ints = np.argsort(np.argsort(values, kind="stable")) - np.searchsorted(np.sort(values), values)
-    return earlier
 
 
 def brier(probabilities: Floats, labels: Ints) -> Floats:

@@ -21,9 +21,9 @@ from bitfleet._edge.inference.borders import MAX_PARTITIONS, NodeKind, standard_
 from bitfleet._edge.inference.tables import Tables
 from bitfleet._edge.inference.tree import Tree
 from bitfleet._edge.learn.borders.quantisation import MIN_WEIGHT_BITS
+from bitfleet._edge.learn.class_balance import class_means
 from bitfleet._edge.learn.libagf.control import ParsedNode, Token, leaves, parse, read_control_file
 from bitfleet._edge.learn.libagf.option_strings import NodeOptions, read_node_options
-from bitfleet._edge.learn.validation import class_means
 
 
 @dataclass(frozen=True, eq=False)

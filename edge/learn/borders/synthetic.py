@@ -3,8 +3,8 @@
 import numpy as np
 
 from bitfleet._edge.arrays import Array, Floats, Ints
+from bitfleet._edge.learn.class_balance import class_means, class_weights
 from bitfleet._edge.learn.kernel_ridge import squared_distances, with_centres
-from bitfleet._edge.learn.validation import class_means, class_weights
 
 _SYNTHETIC_PER_ROW, _MAX_SYNTHETIC_SAMPLES, _MAX_SYNTHETIC_VALUES = 24, 120_000, 1 << 22
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from bitfleet._edge.arrays import Codes, Floats, Ints
 from bitfleet._edge.inference.tables import Tables
-from bitfleet._edge.learn.validation import class_weights
+from bitfleet._edge.learn.class_balance import class_weights
 
 _NEIGHBOUR_CANDIDATES = 48  # a code's approximate nearest neighbour is the nearest of this many random codes
 _MAX_FLIP_PROBABILITY = 0.03

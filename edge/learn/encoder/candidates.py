@@ -15,12 +15,13 @@ from bitfleet._edge.inference.features import FEATURE_LIMIT, FrontEnd
 from bitfleet._edge.inference.hyperplanes import MAX_WEIGHTS, Hyperplanes
 from bitfleet._edge.inference.signal import Signal
 from bitfleet._edge.kernels.parallel import in_chunks, parallel_map
+from bitfleet._edge.learn.class_balance import balanced_sample
 from bitfleet._edge.learn.encoder import front_ends
 from bitfleet._edge.learn.encoder.landmarks import fit_landmarks
 from bitfleet._edge.learn.encoder.scaling import FEATURE_STD, fit_signal, raw_front_end, subsampled
 from bitfleet._edge.learn.options import Options
 from bitfleet._edge.learn.tables.tuned import signs
-from bitfleet._edge.learn.validation import Split, balanced_sample
+from bitfleet._edge.learn.validation import Split
 
 _DEFAULT_RANDOM_BITS = 128
 _COMPARISON_ROWS = 1600  # front ends are compared on at most this many

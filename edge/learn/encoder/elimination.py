@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from bitfleet._edge.arrays import Flags, Floats, Ints
-from bitfleet._edge.learn.validation import class_weights
+from bitfleet._edge.learn.class_balance import class_weights
 
 _RIDGE = 2.0  # for each feature; so strong a penalty lets similar features share the work, which averages out noise
 _HINGE_STEPS = 4

@@ -10,9 +10,10 @@ from bitfleet._edge.inference.blocks import Bands, Envelopes, FeatureConfig, Pai
 from bitfleet._edge.inference.blocks.bands import MAX_SIZE, MAX_TRANSFORMS
 from bitfleet._edge.inference.features import MAX_MEASUREMENTS, MAX_POOLED, FrontEnd
 from bitfleet._edge.inference.signal import Signal
+from bitfleet._edge.learn.class_balance import ranks
 from bitfleet._edge.learn.encoder.scaling import FEATURE_STD, fit_front_end, informative, subsampled
 from bitfleet._edge.learn.kernel_ridge import kernel_errors
-from bitfleet._edge.learn.validation import ranks, significantly_lower
+from bitfleet._edge.learn.validation import significantly_lower
 
 _MAX_PAIRED_CHANNELS = 12  # the number of pairs grows with the square of the number of channels
 _MAX_FEATURES = 384  # tabular data with more columns is pooled down to this

@@ -8,7 +8,7 @@ from bitfleet._edge.arrays import Features, Ints
 from bitfleet._edge.errors import BitfleetError
 from bitfleet._edge.inference.features import FEATURE_LIMIT
 from bitfleet._edge.inference.landmarks import MAX_COORDINATES, MAX_GAIN, MAX_LANDMARKS, UNIT_GAIN, Landmarks
-from bitfleet._edge.learn.validation import ranks
+from bitfleet._edge.learn.class_balance import ranks
 
 _GRID_STEPS = 15  # four bits a coordinate: a landmark need only lie near its row
 _DISTANCE_STD = 64  # of the centred distances, once scaled

@@ -14,9 +14,9 @@ from scipy.spatial.distance import cdist
 from bitfleet._edge.arrays import Features, Floats, Ints
 from bitfleet._edge.inference.features import FEATURE_LIMIT
 from bitfleet._edge.inference.projections import Projections
+from bitfleet._edge.learn.class_balance import balanced_sample, class_means
 from bitfleet._edge.learn.encoder.class_agnostic import feature_prior, quantised_weights, scatter_matrices
 from bitfleet._edge.learn.encoder.scaling import FEATURE_STD
-from bitfleet._edge.learn.validation import balanced_sample, class_means
 
 ROWS = 22
 """The most projections: one for each value, and the rest for the residual energy."""

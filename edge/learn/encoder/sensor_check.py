@@ -21,8 +21,8 @@ from bitfleet._edge.inference.sensor_check import (
     max_fault,
     measure,
 )
+from bitfleet._edge.learn.class_balance import balanced_sample
 from bitfleet._edge.learn.encoder.simulated_faults import with_fault, with_other_vigour
-from bitfleet._edge.learn.validation import balanced_sample
 
 _QUIET_OCTAVES, _LOUD_OCTAVES = 3, 2  # the least margins
 _MIN_CHANGES, _MIN_CHANGING_SHARE = 4, 1 / 8  # of a window's pairs of samples; with fewer, a sound one may have none

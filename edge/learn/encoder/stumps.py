@@ -5,7 +5,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from bitfleet._edge.arrays import Features, Ints
 from bitfleet._edge.inference.hyperplanes import Hyperplanes
-from bitfleet._edge.learn.validation import balanced_sample, class_weights, repeated_if_few
+from bitfleet._edge.learn.class_balance import balanced_sample, class_weights, repeated_if_few
 
 _MAX_VALUES = 1 << 19
 

@@ -11,13 +11,13 @@ from bitfleet._edge.inference.encoder import Encoder
 from bitfleet._edge.inference.features import FrontEnd
 from bitfleet._edge.inference.signal import Signal
 from bitfleet._edge.kernels.parallel import parallel_map
+from bitfleet._edge.learn.class_balance import balanced_sample
 from bitfleet._edge.learn.encoder import front_ends
 from bitfleet._edge.learn.encoder.candidates import Candidate
 from bitfleet._edge.learn.encoder.random_filters import draw_filters
 from bitfleet._edge.learn.encoder.scaling import FEATURE_STD, fit_front_end, pruned_front_end, rescaled_front_end
 from bitfleet._edge.learn.encoder.superset_configs import superset_configs
 from bitfleet._edge.learn.options import Options
-from bitfleet._edge.learn.validation import balanced_sample
 
 LIMIT = 3
 """Selected features are clipped at this many standard deviations, since many have heavy tails."""

@@ -10,7 +10,7 @@ from bitfleet._edge.arrays import Array, Codes, Flags, Floats, Ints
 from bitfleet._edge.choices import DEFAULT_FALSE_ALARMS
 from bitfleet._edge.inference.encoder import Encoder
 from bitfleet._edge.inference.novelty import Exemplars, SwappedCodes
-from bitfleet._edge.learn.validation import balanced_sample, ranks
+from bitfleet._edge.learn.class_balance import balanced_sample, ranks
 
 _MAX_CODES = 4096
 _MIN_CODES = 512

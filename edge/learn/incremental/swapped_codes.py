@@ -6,8 +6,8 @@ from sklearn.cluster import KMeans
 from bitfleet._edge.arrays import Ints, Samples
 from bitfleet._edge.inference.encoder import Encoder
 from bitfleet._edge.inference.novelty import SwappedCodes
+from bitfleet._edge.learn.class_balance import balanced_sample
 from bitfleet._edge.learn.encoder.simulated_faults import with_swapped_axes
-from bitfleet._edge.learn.validation import balanced_sample
 
 _MAX_CODES = 2048
 _SWAPS_PER_WINDOW = 3

@@ -17,12 +17,12 @@ from bitfleet._edge.inference.tree import Tree
 from bitfleet._edge.kernels.parallel import parallel_map
 from bitfleet._edge.learn.borders.trees import fit_tree
 from bitfleet._edge.learn.calibration import best_logit_factor, with_logit_factor
+from bitfleet._edge.learn.class_balance import balanced_sample
 from bitfleet._edge.learn.incremental.excuses import excused_causes
 from bitfleet._edge.learn.incremental.exemplars import Encoded, assign_folds, choose_exemplars, max_exemplars
 from bitfleet._edge.learn.incremental.residual_fit import constant_tables, fit_residual
 from bitfleet._edge.learn.options import Options
 from bitfleet._edge.learn.progress import Progress, ProgressMeter
-from bitfleet._edge.learn.validation import balanced_sample
 
 MIN_WINDOWS = 5
 """The fewest windows from which a new class is taught."""

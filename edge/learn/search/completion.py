@@ -13,6 +13,7 @@ from bitfleet._edge.inference.blocks import Octaves
 from bitfleet._edge.inference.encoder import Encoder
 from bitfleet._edge.inference.sensor_check import DETECTED, max_fault
 from bitfleet._edge.inference.tables import MAX_CLASSES
+from bitfleet._edge.learn.class_balance import balanced_sample
 from bitfleet._edge.learn.encoder.candidates import Candidate
 from bitfleet._edge.learn.encoder.projections import fit_projections
 from bitfleet._edge.learn.encoder.random_filters import MIN_WINDOW
@@ -20,7 +21,6 @@ from bitfleet._edge.learn.encoder.sensor_check import CheckPlan, fit_sensor_chec
 from bitfleet._edge.learn.encoder.simulated_faults import axis_swaps, with_swapped_axes
 from bitfleet._edge.learn.options import Options
 from bitfleet._edge.learn.search.task import TrainingTask
-from bitfleet._edge.learn.validation import balanced_sample
 
 _TERMS = 12, 8, 0  # of each detector, in order of preference
 _MAX_DETECTORS_SHARE, _MAX_CHECK_SHARE = 0.045, 0.1  # of a budget of flash or instructions

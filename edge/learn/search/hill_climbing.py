@@ -11,13 +11,14 @@ import numpy as np
 from bitfleet._edge.arrays import Floats
 from bitfleet._edge.kernels.parallel import parallel_map
 from bitfleet._edge.learn.calibration import brier_at_best_temperature
+from bitfleet._edge.learn.class_balance import class_weights
 from bitfleet._edge.learn.encoder.candidates import Candidate
 from bitfleet._edge.learn.search import space
 from bitfleet._edge.learn.search.task import Hyperparameters
 from bitfleet._edge.learn.search.trainer import Trainer
 from bitfleet._edge.learn.tables.shape import Shape
 from bitfleet._edge.learn.tables.tuned import Augmentation
-from bitfleet._edge.learn.validation import class_weights, significantly_lower
+from bitfleet._edge.learn.validation import significantly_lower
 
 _SEARCH_SECONDS = 30  # on one core, for all trials together
 _TYPICAL_TRIALS = 24

@@ -12,6 +12,7 @@ import numpy as np
 
 from bitfleet._edge.arrays import Flags, Floats, Ints
 from bitfleet._edge.cost import instructions
+from bitfleet._edge.learn.class_balance import class_means
 from bitfleet._edge.learn.encoder.candidates import Candidate
 from bitfleet._edge.learn.encoder.elimination import Prices, rank
 from bitfleet._edge.learn.encoder.scaling import FEATURE_STD
@@ -19,7 +20,6 @@ from bitfleet._edge.learn.encoder.supersets import LIMIT, Superset, equalising_f
 from bitfleet._edge.learn.search import budget
 from bitfleet._edge.learn.search.task import Hyperparameters, TrainingTask
 from bitfleet._edge.learn.tables.tuned import Augmentation
-from bitfleet._edge.learn.validation import class_means
 
 _MAX_FEATURES = 288
 _MAX_AGNOSTIC_FEATURES = 104

@@ -6,13 +6,13 @@ from bitfleet._edge.arrays import Floats
 from bitfleet._edge.cost.instructions import feature_instructions, sampling_instructions
 from bitfleet._edge.kernels.parallel import parallel_map
 from bitfleet._edge.learn.calibration import brier_at_best_temperature
+from bitfleet._edge.learn.class_balance import balanced_sample
 from bitfleet._edge.learn.encoder import front_ends
 from bitfleet._edge.learn.encoder.candidates import Candidate, spectrum_penalty
 from bitfleet._edge.learn.encoder.supersets import Superset
 from bitfleet._edge.learn.kernel_ridge import kernel_probabilities
 from bitfleet._edge.learn.search.selection import Selector
 from bitfleet._edge.learn.search.space import initial_hyperparameters
-from bitfleet._edge.learn.validation import balanced_sample
 
 _MAX_ROWS = 1400
 _KERNEL = 0.4, 0.1

@@ -16,6 +16,7 @@ from bitfleet._edge.inference.features import FEATURE_LIMIT
 from bitfleet._edge.inference.hyperplanes import Hyperplanes
 from bitfleet._edge.inference.tables import Tables
 from bitfleet._edge.kernels.simd import LANES, aligned
+from bitfleet._edge.learn.class_balance import class_means, class_weights
 from bitfleet._edge.learn.encoder.scaling import FEATURE_STD
 from bitfleet._edge.learn.tables.descent import (
     HyperplaneState,
@@ -26,7 +27,6 @@ from bitfleet._edge.learn.tables.descent import (
     quantise_cells,
 )
 from bitfleet._edge.learn.tables.shape import Shape, tables_within
-from bitfleet._edge.learn.validation import class_means, class_weights
 
 _ROUNDS = 50  # the schedule and the pruning are updated between rounds
 _BATCH_SIZE = 128
