@@ -26,7 +26,7 @@ from bitfleet._gateway.traffic import Uplink
 
 ONLINE, OFFLINE = b"online", b"offline"
 _MAX_IN_FLIGHT = 1000
-_CLAIM_TIMEOUT_S = 5
+_ASK_AGAIN_S, _CLAIM_TIMEOUT_S = 1, 5
 _RESTORE_S = 10  # how long after becoming ready the gateway still takes retained states
 _ACK_TIMEOUT_S = 30
 _REPEAT_ONLINE_S = 25, 75  # a cluster that has lost a node may deliver an earlier `offline` after `online`
@@ -61,7 +61,7 @@ class Publisher(Connection):
         self._process_token = secrets.token_hex(8).encode()
         self._claim, self._claimed_ns = b"", 0
         self._previous_claim_ns: int | None = None
-        self._claim_sent = self._claim_returned = False
+        self._claim_sent = self._claim_returned = self._asked_again = False
         self._may_ask_for_drops, self._dropped = True, 0
         self._max_in_flight = _MAX_IN_FLIGHT
         self._progress_at = self._refused_at = 0.0
@@ -73,7 +73,7 @@ class Publisher(Connection):
         self._progress_at = time.monotonic()
         self._previous_claim_ns, self._claimed_ns = self._claimed_ns or None, time.time_ns()
         self._claim = b"%s %d" % (self._process_token, self._claimed_ns)
-        self._claim_sent = self._claim_returned = False
+        self._claim_sent = self._claim_returned = self._asked_again = False
         if not self.may_retain:
             text = f"{self.name} does not allow retained messages, so states and statuses are not kept for subscribers"
             self.event_log.incident("no_retain", f"{text} or across a restart")
@@ -155,11 +155,8 @@ class Publisher(Connection):
         stalled_s = now - self._progress_at
         if self.ready and stalled_s > _ACK_TIMEOUT_S:
             self.reconnect_later(f"{self.name} has acknowledged no result for {_ACK_TIMEOUT_S} s")
-        elif self.client and self.client.is_connected() and not self.ready and stalled_s > _CLAIM_TIMEOUT_S:
-            if not self._claim_returned:
-                text = f"a test message on {self._claim_topic} did not come back; does the broker's ACL allow it?"
-                self.event_log.problem(self._claim_topic, "subscription_silent", text)
-            self._finish_handshake(self.client)
+        elif self.client and self.client.is_connected() and not self.ready:
+            self._await_claim(self.client, stalled_s)
         if self.client and self.ready and self._restore_filters and now - self.opened_at > _RESTORE_S:
             self.client.unsubscribe(list(self._restore_filters))
             self._restore_filters = ()
@@ -173,6 +170,17 @@ class Publisher(Connection):
         topics = [self._claim_topic, *(message.topic for message, _ in self.outbox.in_flight.values())]
         topic = next(filter(UNPORTABLE.search, topics), None)
         return super()._closed_text() + (f"; if it cannot carry {topic!r}, set portable_topics = true" if topic else "")
+
+    def _await_claim(self, client: Client, stalled_s: float) -> None:
+        """Ask for the retained claim before giving up on it, since a queue full of retained messages drops it."""
+        if stalled_s > _CLAIM_TIMEOUT_S:
+            if not self._claim_returned:
+                text = f"a test message on {self._claim_topic} did not come back; does the broker's ACL allow it?"
+                self.event_log.problem(self._claim_topic, "subscription_silent", text)
+            self._finish_handshake(client)
+        elif stalled_s > _ASK_AGAIN_S and self._claim_sent and not (self._claim_returned or self._asked_again):
+            self._asked_again = True
+            self.subscribe(client, [self._claim_topic], qos=0)
 
     def _finish_handshake(self, client: Client) -> None:
         self.become_ready()

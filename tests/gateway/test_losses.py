@@ -246,6 +246,9 @@ class LateRetainedProxy:
             self.start(self.forward, client, upstream)
             self.start(self.forward, upstream, client, threading.Lock())
 
+    def drops(self, packet):
+        return False
+
     def forward(self, source, target, delay_lock=None):
         reader, held = source.makefile("rb"), []
 
@@ -259,6 +262,8 @@ class LateRetainedProxy:
                 while packet[-1] & 0x80:
                     packet += reader.read(1)
                 packet += reader.read(sum((byte & 0x7F) << 7 * place for place, byte in enumerate(packet[1:])))
+                if delay_lock and self.drops(packet):
+                    continue
                 if delay_lock and packet[0] & 0xF1 == 0x31:
                     held.append(packet)
                     self.start(send_held)
@@ -277,6 +282,21 @@ def test_a_restart_recalls_devices_whose_retained_messages_come_late(broker, ser
     with serve(LateRetainedProxy(broker, stack), "offline_after_s = 0.3"):
         assert wait_for_payloads(published, "status", device="dead", status="offline")
         assert [event["previous"] for event in wait_for_payloads(published, "event", 2)] == [None, "walk"]
+
+
+class FullQueueProxy(LateRetainedProxy):
+    """Drops the first claim on its way back, as mosquitto does while a large fleet's states fill its queue."""
+
+    claims = 0
+
+    def drops(self, packet):
+        self.claims += b"/claim" in packet
+        return b"/claim" in packet and self.claims == 1
+
+
+def test_a_full_queue_at_the_start_is_not_blamed_on_the_acl(broker, serve, stack, caplog):
+    with serve(proxy := FullQueueProxy(broker, stack)) as gateway:
+        assert (gateway.gauges().problems, "ACL" in caplog.text, proxy.claims) == ([], False, 3)
 
 
 def test_a_broker_without_retained_messages_still_gets_results_and_the_log_says_what_is_missing(
