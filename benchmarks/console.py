@@ -24,6 +24,7 @@ import numpy as np
 import psutil
 from playwright.sync_api import Page, sync_playwright
 
+from benchmarks.broker import running_mosquitto
 from benchmarks.mqtt_load import LoadGenerator, publish_packet
 from benchmarks.timing import duration, print_table
 from bitfleet._console.history.blocks import journal_size, merge_journal
@@ -288,14 +289,10 @@ def main(*chosen: str) -> None:
         "pages": lambda folder, broker: browse(folder, broker, DEVICES, list(PAGES)),
         "fleet": lambda folder, broker: browse(folder, broker, FLEET, [name for name in PAGES if "," not in name]),
     }
-    settings = "allow_anonymous true\nmax_queued_messages 1000000\nmax_inflight_messages 1000\nset_tcp_nodelay true\n"
+    settings = "max_queued_messages 1000000\nmax_inflight_messages 1000\nset_tcp_nodelay true\n"
     for name in chosen or parts:
-        with tempfile.TemporaryDirectory() as folder:
-            broker = Mosquitto(shutil.which("mosquitto") or "/usr/sbin/mosquitto", Path(folder), settings).start()
-            try:
-                parts[name](Path(folder), broker)
-            finally:
-                broker.stop()
+        with tempfile.TemporaryDirectory() as folder, running_mosquitto(Path(folder), settings) as broker:
+            parts[name](Path(folder), broker)
 
 
 if __name__ == "__main__":

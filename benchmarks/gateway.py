@@ -4,10 +4,8 @@ Usage: python -m benchmarks.gateway [--model M.bfm] [--soak]
 """
 
 import argparse
-import copy
 import os
 import pty
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -24,6 +22,7 @@ import numpy as np
 import psutil
 
 import bitfleet
+from benchmarks.broker import running_mosquitto
 from benchmarks.mqtt_load import LoadGenerator, publish_packet
 from benchmarks.peers import parts
 from benchmarks.timing import print_table
@@ -49,16 +48,14 @@ class RunningGateway(NamedTuple):
         return float(sum(self.process.cpu_times()[:2]))
 
 
-class GatewayBenchmark:
-    """Starts either gateway. Each device replays the demo's test windows from its own offset, so states change."""
-
-    broker: Mosquitto
+class Workload:
+    """Each gateway's model, and the demo's test windows in the form that it takes."""
 
     def __init__(self, folder: Path, blob: Path) -> None:
         from skl2onnx import to_onnx
         from sklearn.neural_network import MLPClassifier
 
-        self.folder, self.blob, self.mlp, self.sent, self.start_s = folder, blob, folder / "mlp.onnx", 0, 0.0
+        self.blob, self.mlp = blob, folder / "mlp.onnx"
         model, (training_set, test_set) = bitfleet.load(blob), parts(RECORDINGS)
         train, test = (model.encoder.signal.quantise(part.windows)[0] for part in (training_set, test_set))
         train_features, self.features = (model.encoder.features(part) / np.float32(256) for part in (train, test))
@@ -67,39 +64,37 @@ class GatewayBenchmark:
             network = MLPClassifier((32,), max_iter=60, random_state=0).fit(train_features, training_set.indices)
         self.mlp.write_bytes(to_onnx(network, train_features[:1], options={"zipmap": False}).SerializeToString())
 
-    @contextmanager
-    def with_own_broker(self) -> Iterator["GatewayBenchmark"]:
-        """A copy with a folder, a broker and devices of its own, so that several gateways can take turns."""
-        own = copy.copy(self)
-        own.folder = Path(tempfile.mkdtemp(dir=self.folder))
-        program = os.environ.get("BITFLEET_TEST_MOSQUITTO") or shutil.which("mosquitto") or "/usr/sbin/mosquitto"
-        own.broker = Mosquitto(program, own.folder).start()
-        try:
-            yield own
-        finally:
-            own.broker.stop()
+
+class GatewayBenchmark:
+    """Starts either gateway. Each device replays the demo's test windows from its own offset, so states change."""
+
+    def __init__(self, workload: Workload, broker: Mosquitto) -> None:
+        self.workload, self.broker, self.sent, self.start_s = workload, broker, 0, 0.0
 
     def _packets(
         self, make_packet: Callable[[str, int, np.ndarray], bytes], count: int, windows: int, devices: int
     ) -> list[bytes]:
         numbers, self.sent = range(self.sent, self.sent + count), self.sent + count
         starts = ((number % devices, number // devices) for number in numbers)
+        n_rows = len(self.workload.codes)
         return [
-            make_packet(f"d{device}", seq, (device * 97 + seq * windows + np.arange(windows)) % len(self.codes))
+            make_packet(f"d{device}", seq, (device * 97 + seq * windows + np.arange(windows)) % n_rows)
             for device, seq in starts
         ]
 
     @contextmanager
     def bitfleet_gateway(self, toml: str = "", *, serial: bool = False) -> Iterator[RunningGateway]:
+        codec, codes, folder = self.workload.codec, self.workload.codes, self.broker.folder
+
         def make_packet(device: str, seq: int, rows: np.ndarray) -> bytes:
-            frame = pack_frame(Frame(self.codec.code_kind, self.codec.encoder_id, seq, self.codes[rows].tobytes()))
+            frame = pack_frame(Frame(codec.code_kind, codec.encoder_id, seq, codes[rows].tobytes()))
             return wrap(device, frame) if serial else publish_packet(TOPICS.up(device), frame, seq)
 
         master, slave = pty.openpty()
         tty.setraw(slave)
-        (config := self.folder / "gateway.toml").write_text(toml)
+        (config := folder / "gateway.toml").write_text(toml)
         arguments = [
-            self.blob,
+            self.workload.blob,
             "--broker",
             self.broker.url,
             "--config",
@@ -107,7 +102,7 @@ class GatewayBenchmark:
             *["--serial", os.ttyname(slave)] * serial,
         ]
         start = time.perf_counter()
-        with os.fdopen(master, "rb"), os.fdopen(slave, "rb"), running_gateway(arguments, self.folder) as process:
+        with os.fdopen(master, "rb"), os.fdopen(slave, "rb"), running_gateway(arguments, folder) as process:
             self.start_s = time.perf_counter() - start
             with closing(LoadGenerator(self.broker.port, TOPICS.all_results, master if serial else None)) as load:
                 yield RunningGateway(psutil.Process(process.pid), load, partial(self._packets, make_packet))
@@ -115,9 +110,9 @@ class GatewayBenchmark:
     @contextmanager
     def usual_gateway(self) -> Iterator[RunningGateway]:
         def make_packet(device: str, seq: int, rows: np.ndarray) -> bytes:
-            return publish_packet(TOPICS.up(device), self.features[rows].tobytes(), seq)
+            return publish_packet(TOPICS.up(device), self.workload.features[rows].tobytes(), seq)
 
-        arguments = [self.mlp, str(self.broker.port)]
+        arguments = [self.workload.mlp, str(self.broker.port)]
         with subprocess.Popen(
             [sys.executable, "-m", "benchmarks.usual_gateway", *arguments], stdout=subprocess.PIPE
         ) as process:
@@ -128,6 +123,12 @@ class GatewayBenchmark:
                     yield RunningGateway(psutil.Process(process.pid), load, partial(self._packets, make_packet))
             finally:
                 process.kill()
+
+
+@contextmanager
+def on_own_broker(workload: Workload) -> Iterator[GatewayBenchmark]:
+    with tempfile.TemporaryDirectory() as folder, running_mosquitto(Path(folder)) as broker:
+        yield GatewayBenchmark(workload, broker)
 
 
 def full_load(running: RunningGateway, windows: int) -> tuple[float, float]:
@@ -149,7 +150,7 @@ def in_turns(measure: Callable[[RunningGateway], tuple[float, ...]], gateways: l
     return np.array([[measure(running) for running in gateways] for _ in range(1 + ROUNDS)])[1:]
 
 
-def speeds(benchmark: GatewayBenchmark) -> list[list[str]]:
+def speeds(workload: Workload) -> list[list[str]]:
     starters: dict[str, Callable[[GatewayBenchmark], AbstractContextManager[RunningGateway]]] = {
         "The usual way, tuned": GatewayBenchmark.usual_gateway,
         "bitfleet, MQTT 5 (the default)": GatewayBenchmark.bitfleet_gateway,
@@ -159,7 +160,7 @@ def speeds(benchmark: GatewayBenchmark) -> list[list[str]]:
     rows = [[name] for name in starters]
     with ExitStack() as stack:
         enter = stack.enter_context
-        gateways = [enter(start(enter(benchmark.with_own_broker()))) for start in starters.values()]
+        gateways = [enter(start(enter(on_own_broker(workload)))) for start in starters.values()]
         time.sleep(_SETTLE_S)
         for windows in 1, 16:
             rates = in_turns(partial(full_load, windows=windows), gateways)
@@ -189,9 +190,8 @@ def large_fleet(benchmark: GatewayBenchmark, soak_minutes: int) -> Iterator[tupl
         time.sleep(15)
         yield "Idle with them, share of one core", f"{(running.cpu_s() - cpu_before_s) / 15:.2%}"
         if soak_minutes:
-            frame = pack_frame(
-                Frame(benchmark.codec.code_kind, benchmark.codec.encoder_id, 0, benchmark.codes[0].tobytes())
-            )
+            codec, codes = benchmark.workload.codec, benchmark.workload.codes
+            frame = pack_frame(Frame(codec.code_kind, codec.encoder_id, 0, codes[0].tobytes()))
             for start in range(0, 1_000_000, 50_000):
                 running.load.flat_out(
                     [publish_packet(TOPICS.up(f"x{n}"), frame, n) for n in range(start, start + 50_000)]
@@ -216,13 +216,13 @@ def main() -> None:
                 check=True,
                 capture_output=True,
             )
-        benchmark = GatewayBenchmark(folder, options.model or folder / "m.bfm")
-        bitfleet.check_gateway(benchmark.blob)  # fills numba's cache
+        workload = Workload(folder, options.model or folder / "m.bfm")
+        bitfleet.check_gateway(workload.blob)  # fills numba's cache
         if not options.soak:
             rates = "Messages a CPU second", "Ratio", "A second"
-            print_table(["", *rates, "At 16 windows", *rates[1:], "p50 ms", "p99 ms", "Of a core"], speeds(benchmark))
-        with benchmark.with_own_broker() as own:
-            print_table(["", "Measured"], large_fleet(own, 10 * options.soak))
+            print_table(["", *rates, "At 16 windows", *rates[1:], "p50 ms", "p99 ms", "Of a core"], speeds(workload))
+        with on_own_broker(workload) as benchmark:
+            print_table(["", "Measured"], large_fleet(benchmark, 10 * options.soak))
 
 
 if __name__ == "__main__":

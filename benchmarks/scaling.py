@@ -3,7 +3,6 @@
 Usage: python -m benchmarks.scaling [WORD ...], where a word picks the jobs whose names hold it.
 """
 
-import shutil
 import sys
 import tempfile
 import time
@@ -18,13 +17,13 @@ import polars as pl
 
 import bitfleet
 from benchmarks import console
+from benchmarks.broker import running_mosquitto
 from benchmarks.timing import print_table, run_command
 from bitfleet._console.history.blocks import merge_journal
 from bitfleet._edge.link.client import connected
 from bitfleet.demo import RECORDINGS
 
 sys.path[:0] = [str(Path(__file__).parents[1] / folder) for folder in ("tests", "tests/console", "tests/teaching")]
-from brokers import Mosquitto  # noqa: E402
 from consoles import DAY, FakeGateway, SiteRig  # noqa: E402
 from recordings import frames_of, received_from, save  # noqa: E402
 
@@ -77,7 +76,7 @@ def store(folder: Path, devices: int, _: ExitStack) -> str:
 
 def fleet(folder: Path, devices: int, stack: ExitStack) -> str:
     """A broker that retains each device's status and state, and the progress of two orders."""
-    stack.callback((broker := Mosquitto(shutil.which("mosquitto") or "/usr/sbin/mosquitto", folder).start()).stop)
+    broker = stack.enter_context(running_mosquitto(folder))
     with connected(broker.address) as client:
         gateway = FakeGateway(lambda topic, payload: client.publish(topic, payload, retain="/event/" not in topic))
         for number in range(devices):
